@@ -1,0 +1,1 @@
+//! The config node, which owns the catalog and drives its changes.

@@ -1,0 +1,1 @@
+//! Shard keys, chunk maps and their versions, with no I/O.

@@ -1,0 +1,1 @@
+//! The requests that routers, shards and the config node send each other.

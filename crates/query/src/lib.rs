@@ -1,0 +1,1 @@
+//! MongoDB's query language on raw BSON, with no I/O.

@@ -1,0 +1,1 @@
+//! A replicated, durable, ordered store.

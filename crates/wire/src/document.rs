@@ -1,0 +1,115 @@
+//! Raw BSON documents. A client's bytes pass [`validate`] once, in the router; everything after that reads them in
+//! place through [`field`], [`fields`] and [`items`], which therefore have no errors to report.
+
+use std::fmt;
+use std::ops::Deref;
+
+use bson::raw::{CStr, RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, bail};
+
+/// MongoDB's limit, which drivers learn from `hello`.
+pub const MAX_DOCUMENT_BYTES: usize = 16 * 1024 * 1024;
+
+/// MongoDB's limit on the nesting of a stored document. It also bounds our recursion over one.
+pub const MAX_STORED_DEPTH: usize = 180;
+
+/// An immutable document that is cheap to clone, usually a slice of the message that it arrived in.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Bytes")]
+pub struct Doc(Bytes);
+
+impl Doc {
+    /// The part of `buffer` that `document` borrows, without a copy.
+    pub fn within(buffer: &Bytes, document: &RawDocument) -> Doc {
+        Doc(buffer.slice_ref(document.as_bytes()))
+    }
+
+    /// A document nested in this one, without a copy.
+    pub fn nested(&self, document: &RawDocument) -> Doc {
+        Doc::within(&self.0, document)
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Default for Doc {
+    fn default() -> Doc {
+        Doc(Bytes::from_static(&[5, 0, 0, 0, 0]))
+    }
+}
+
+impl Deref for Doc {
+    type Target = RawDocument;
+
+    #[inline]
+    fn deref(&self) -> &RawDocument {
+        RawDocument::from_bytes(&self.0).expect("the frame was checked when the Doc was made")
+    }
+}
+
+impl TryFrom<Bytes> for Doc {
+    type Error = Error;
+
+    fn try_from(bytes: Bytes) -> Result<Doc> {
+        RawDocument::from_bytes(&bytes)?;
+        Ok(Doc(bytes))
+    }
+}
+
+impl From<RawDocumentBuf> for Doc {
+    fn from(document: RawDocumentBuf) -> Doc {
+        Doc(document.into_bytes().into())
+    }
+}
+
+impl From<&RawDocument> for Doc {
+    fn from(document: &RawDocument) -> Doc {
+        Doc(Bytes::copy_from_slice(document.as_bytes()))
+    }
+}
+
+impl fmt::Debug for Doc {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match bson::Document::try_from(&**self) {
+            Ok(document) => write!(formatter, "{document}"),
+            Err(error) => write!(formatter, "<{error}>"),
+        }
+    }
+}
+
+/// The first field called `name`, which is not a dotted path.
+#[inline]
+pub fn field<'a>(document: &'a RawDocument, name: &str) -> Option<RawBsonRef<'a>> {
+    document.get(name).ok().flatten()
+}
+
+#[inline]
+pub fn fields(document: &RawDocument) -> impl Iterator<Item = (&CStr, RawBsonRef<'_>)> {
+    document.iter().map_while(Result::ok)
+}
+
+#[inline]
+pub fn items(array: &RawArray) -> impl Iterator<Item = RawBsonRef<'_>> {
+    array.into_iter().map_while(Result::ok)
+}
+
+/// Checks every element, and that documents and arrays nest at most `depth_max` deep, counting this one.
+pub fn validate(document: &RawDocument, depth_max: usize) -> Result<()> {
+    if depth_max == 0 {
+        bail!(Overflow, "BSON is nested too deeply");
+    }
+    for element in document {
+        match element?.1 {
+            RawBsonRef::Document(nested) => validate(nested, depth_max - 1)?,
+            RawBsonRef::Array(array) => validate(RawDocument::from_bytes(array.as_bytes())?, depth_max - 1)?,
+            RawBsonRef::JavaScriptCodeWithScope(code) => validate(code.scope, depth_max - 1)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}

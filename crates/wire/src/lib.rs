@@ -1,0 +1,9 @@
+//! What every part of Shardine shares: documents, errors, cluster time, the message codec and links between nodes.
+
+mod clock;
+mod document;
+mod error;
+
+pub use clock::{Clock, ClusterTime};
+pub use document::{Doc, MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, field, fields, items, validate};
+pub use error::{Code, Error, Result};

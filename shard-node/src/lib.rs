@@ -1,0 +1,1 @@
+//! The shard node, which holds documents and runs commands on them.
