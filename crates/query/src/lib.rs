@@ -1,1 +1,20 @@
 //! MongoDB's query language on raw BSON, with no I/O.
+
+mod decimal;
+mod display;
+mod element;
+mod hash;
+mod key;
+mod key_field;
+mod path;
+mod sort;
+mod value;
+
+pub use display::display;
+pub use element::{array_as_document, lookup};
+pub use hash::hash_value;
+pub use key::encode_key;
+pub use key_field::{KeyField, KeyKind};
+pub use path::check_field_path;
+pub use sort::Sort;
+pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};

@@ -1,0 +1,67 @@
+//! Sort orders, as keys: shards sort by them and the router merges by them, comparing only bytes.
+
+use bson::raw::{RawBsonRef, RawDocument};
+use shardine_wire::{Code, Error, Result, bail, error, field, fields};
+
+use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
+use crate::path::check_field_path;
+use crate::value::{is_number, truncate};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sort {
+    fields: Vec<KeyField>,
+}
+
+impl Sort {
+    pub fn parse(specification: &RawDocument) -> Result<Sort> {
+        let mut sort = Sort::default();
+        for (path, direction) in fields(specification) {
+            let path = path.as_str();
+            let kind = match (direction, truncate(direction)) {
+                (_, Some((1, _))) => KeyKind::Ascending,
+                (_, Some((-1, _))) => KeyKind::Descending,
+                (RawBsonRef::Document(meta), _) if field(meta, "$meta").is_some() => {
+                    return Err(Error::unsupported("sorting by $meta"));
+                }
+                (RawBsonRef::Document(_), _) => bail!(17312, "the sort order of '{path}' cannot be an expression"),
+                _ if is_number(direction) => bail!(15975, "the sort order of '{path}' must be 1 or -1"),
+                _ => bail!(15974, "the sort order of '{path}' must be a number"),
+            };
+            check_field_path(path)?;
+            if sort.fields.iter().any(|field| field.path == path) {
+                bail!(7472500, "the sort names '{path}' twice");
+            }
+            if sort.fields.len() == KEY_FIELDS_MAX {
+                bail!(13103, "a sort may have at most {KEY_FIELDS_MAX} fields");
+            }
+            sort.fields.push(KeyField { path: path.to_owned(), kind });
+        }
+        Ok(sort)
+    }
+
+    pub fn fields(&self) -> &[KeyField] {
+        &self.fields
+    }
+
+    /// Appends the key that the document sorts by. With arrays, that is the first of those an index would give it.
+    pub fn write_key(&self, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
+        if write_single_key(&self.fields, document, out).is_ok() {
+            return Ok(());
+        }
+        let start = out.len();
+        let visited = for_each_key(&self.fields, document, &mut |values| {
+            let candidate = out.len();
+            write_key(&self.fields, values, out);
+            if out[candidate..] < out[start..candidate] {
+                out.drain(start..candidate);
+            } else if candidate > start {
+                out.truncate(candidate);
+            }
+            Ok(())
+        });
+        visited.map(drop).map_err(|error| match error.code() {
+            Code::CannotIndexParallelArrays => error!(BadValue, "cannot sort by fields that are in parallel arrays"),
+            _ => error,
+        })
+    }
+}
