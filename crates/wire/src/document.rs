@@ -8,7 +8,7 @@ use bson::raw::{CStr, RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, bail};
+use crate::{Code, Error, Result, bail};
 
 /// MongoDB's limit, which drivers learn from `hello`.
 pub const MAX_DOCUMENT_BYTES: usize = 16 * 1024 * 1024;
@@ -22,14 +22,14 @@ pub const MAX_STORED_DEPTH: usize = 180;
 pub struct Doc(Bytes);
 
 impl Doc {
-    /// The part of `buffer` that `document` borrows, without a copy.
-    pub fn within(buffer: &Bytes, document: &RawDocument) -> Doc {
-        Doc(buffer.slice_ref(document.as_bytes()))
-    }
-
     /// A document nested in this one, without a copy.
     pub fn nested(&self, document: &RawDocument) -> Doc {
-        Doc::within(&self.0, document)
+        Doc(self.slice(document.as_bytes()))
+    }
+
+    /// Bytes that were borrowed from this document, without a copy.
+    pub fn slice(&self, part: &[u8]) -> Bytes {
+        self.0.slice_ref(part)
     }
 
     pub fn size(&self) -> usize {
@@ -79,6 +79,51 @@ impl fmt::Debug for Doc {
             Ok(document) => write!(formatter, "{document}"),
             Err(error) => write!(formatter, "<{error}>"),
         }
+    }
+}
+
+/// Documents laid end to end in one buffer, so that a batch costs one allocation.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DocList(Bytes);
+
+impl Iterator for DocList {
+    type Item = Doc;
+
+    fn next(&mut self) -> Option<Doc> {
+        if self.0.is_empty() { None } else { take_document(&mut self.0).ok() }
+    }
+}
+
+#[derive(Default)]
+pub struct DocListBuilder {
+    bytes: Vec<u8>,
+    count: usize,
+}
+
+impl DocListBuilder {
+    pub fn push(&mut self, document: &RawDocument) {
+        self.bytes.extend_from_slice(document.as_bytes());
+        self.count += 1;
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn finish(self) -> DocList {
+        DocList(self.bytes.into())
+    }
+}
+
+/// Splits the first document off `bytes`.
+pub(crate) fn take_document(bytes: &mut Bytes) -> Result<Doc> {
+    match bytes.first_chunk().map(|length| u32::from_le_bytes(*length) as usize) {
+        Some(length) if length <= bytes.len() => Doc::try_from(bytes.split_to(length)),
+        _ => Err(Error::new(Code::InvalidBSON, "a document is cut short")),
     }
 }
 
