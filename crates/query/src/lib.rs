@@ -3,18 +3,22 @@
 mod decimal;
 mod display;
 mod element;
+mod expression;
 mod hash;
 mod key;
 mod key_field;
+mod number;
 mod path;
 mod sort;
 mod value;
 
 pub use display::display;
 pub use element::{array_as_document, lookup};
+pub use expression::Expression;
 pub use hash::hash_value;
 pub use key::encode_key;
 pub use key_field::{KeyField, KeyKind};
+pub use number::Number;
 pub use path::check_field_path;
 pub use sort::Sort;
 pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};

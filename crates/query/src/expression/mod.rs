@@ -1,0 +1,138 @@
+//! Aggregation expressions, compiled once into a tree and evaluated on raw BSON. A result borrows from the document or
+//! from the tree unless it had to be computed.
+
+pub(crate) mod builder;
+mod call;
+pub(crate) mod merged;
+mod operators;
+mod parser;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use bson::raw::{RawBsonRef, RawDocument};
+use shardine_wire::{Result, items};
+
+use self::builder::{ARRAY, Builder, DOCUMENT};
+use self::call::{Call, Operator};
+pub(crate) use self::value::{Value, is_nullish};
+use crate::path::{Reached, follow};
+
+#[derive(Clone, Debug)]
+pub struct Expression(Node);
+
+impl Expression {
+    pub fn parse(specification: RawBsonRef) -> Result<Expression> {
+        parser::Parser::default().parse(specification).map(Expression)
+    }
+
+    pub fn is_true(&self, document: &RawDocument) -> Result<bool> {
+        Ok(self.evaluate(document)?.is_true())
+    }
+
+    #[inline]
+    pub(crate) fn evaluate<'a>(&'a self, document: &'a RawDocument) -> Result<Value<'a>> {
+        self.0.evaluate(Scope { root: document, innermost: None })
+    }
+
+    /// The name of the top-level field, if that is all that the expression reads and does.
+    pub(crate) fn as_field(&self) -> Option<&str> {
+        if let Node::Field(path) = &self.0 { Some(&**path).filter(|path| !path.contains('.')) } else { None }
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Node {
+    /// An optional argument that was not given.
+    Absent,
+    Constant(Value<'static>),
+    Root,
+    Field(Box<str>),
+    /// A variable, counted outward from the innermost, and a path within it.
+    Variable(usize, Option<Box<str>>),
+    Object(Vec<(Box<str>, Node)>),
+    Array(Vec<Node>),
+    Call(&'static Operator, Vec<Node>),
+}
+
+/// What an expression can see: the document, and the variables of the operators around it.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    root: &'a RawDocument,
+    innermost: Option<&'a Frame<'a>>,
+}
+
+/// The variables that one operator binds.
+struct Frame<'a> {
+    values: &'a [Value<'a>],
+    outer: Option<&'a Frame<'a>>,
+}
+
+impl<'a> Scope<'a> {
+    fn variable(self, mut distance: usize) -> Option<RawBsonRef<'a>> {
+        let mut frame = self.innermost?;
+        while distance >= frame.values.len() {
+            distance -= frame.values.len();
+            frame = frame.outer?;
+        }
+        frame.values[frame.values.len() - 1 - distance].get()
+    }
+}
+
+impl Node {
+    #[inline]
+    fn evaluate<'a>(&'a self, scope: Scope<'a>) -> Result<Value<'a>> {
+        match self {
+            Node::Absent => Ok(Value::Missing),
+            Node::Constant(value) => Ok(value.get().into()),
+            Node::Root => Ok(RawBsonRef::Document(scope.root).into()),
+            Node::Field(path) => read_path(scope.root, path),
+            Node::Variable(distance, None) => Ok(scope.variable(*distance).into()),
+            Node::Variable(distance, Some(path)) => read_within(scope.variable(*distance), path),
+            Node::Object(fields) => build_object(fields, scope),
+            Node::Array(nodes) => build_array(nodes, scope),
+            Node::Call(operator, arguments) => (operator.evaluate)(&Call { operator, arguments, scope }),
+        }
+    }
+}
+
+fn build_object(fields: &[(Box<str>, Node)], scope: Scope) -> Result<Value<'static>> {
+    let mut object = Builder::value(DOCUMENT);
+    for (name, node) in fields {
+        object.append_value(&**name, &node.evaluate(scope)?)?;
+    }
+    object.into_value()
+}
+
+fn build_array(nodes: &[Node], scope: Scope) -> Result<Value<'static>> {
+    let mut array = Builder::value(ARRAY);
+    for node in nodes {
+        array.push(node.evaluate(scope)?.or_null())?;
+    }
+    array.into_value()
+}
+
+#[inline]
+fn read_path<'a>(document: &'a RawDocument, path: &str) -> Result<Value<'a>> {
+    match follow(document, path) {
+        Reached::Missing => Ok(Value::Missing),
+        Reached::Value(value) => Ok(value.into()),
+        Reached::Array(array, None) => Ok(RawBsonRef::Array(array).into()),
+        Reached::Array(array, Some(rest)) => read_within(Some(array.into()), rest),
+    }
+}
+
+/// A path through an array gives an array of what it finds in each document there. Digits are names, not indexes.
+fn read_within<'a>(value: Option<RawBsonRef<'a>>, path: &str) -> Result<Value<'a>> {
+    match value {
+        Some(RawBsonRef::Document(document)) => read_path(document, path),
+        Some(RawBsonRef::Array(array)) => {
+            let mut found = Builder::value(ARRAY);
+            for document in items(array).filter_map(RawBsonRef::as_document) {
+                found.append_value(b"", &read_path(document, path)?)?;
+            }
+            found.into_value()
+        }
+        _ => Ok(Value::Missing),
+    }
+}

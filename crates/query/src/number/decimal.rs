@@ -1,0 +1,43 @@
+//! The bridge to the `dec` crate. It packs digits differently from BSON, so values cross as text.
+
+use dec::{Context, Decimal, Decimal128, Rounding};
+
+/// The digits of a double that survive a round trip, which are those that MongoDB keeps when it promotes one.
+pub(crate) const DOUBLE_DIGITS: usize = 15;
+pub(crate) const DIGITS_MAX: usize = 34;
+
+/// The arbitrary-precision form, which has the transcendental functions. Twelve units hold 36 digits.
+pub(crate) type Wide = Decimal<12>;
+
+/// Rounds to 34 digits. What is not a number becomes NaN.
+pub(crate) fn from_text(text: &str) -> Decimal128 {
+    text.parse().unwrap_or(Decimal128::NAN)
+}
+
+pub(crate) fn from_double(number: f64, digits: usize) -> Decimal128 {
+    if number == 0.0 { from_text(&number.to_string()) } else { from_text(&format!("{number:.*e}", digits - 1)) }
+}
+
+pub(crate) fn to_bson(number: Decimal128) -> bson::Decimal128 {
+    let text = if number.is_nan() { "NaN".to_owned() } else { number.to_string() };
+    text.parse().expect("both crates hold the same set of values")
+}
+
+/// Rounds to a multiple of `10^exponent`. The result is NaN if that needs more than 34 digits.
+pub(crate) fn quantize(number: Decimal128, exponent: i32, rounding: Rounding) -> Decimal128 {
+    let mut context = Context::<Decimal128>::default();
+    context.set_rounding(rounding);
+    if number.is_finite() { context.quantize(number, from_text(&format!("1e{exponent}"))) } else { number }
+}
+
+/// Applies a function that only the wide form has, at the precision of a decimal128.
+pub(crate) fn apply(number: Decimal128, function: impl FnOnce(&mut Context<Wide>, &mut Wide)) -> Decimal128 {
+    let mut context = Context::<Wide>::default();
+    context.set_rounding(Rounding::HalfEven);
+    context.set_precision(DIGITS_MAX).expect("the wide form holds 36 digits");
+    context.set_max_exponent(6144).expect("decimal128's range is within the wide form's");
+    context.set_min_exponent(-6143).expect("decimal128's range is within the wide form's");
+    let mut wide = Wide::from(number);
+    function(&mut context, &mut wide);
+    wide.to_decimal128()
+}
