@@ -9,6 +9,7 @@ mod key;
 mod key_field;
 mod number;
 mod path;
+mod range;
 mod sort;
 mod value;
 
@@ -20,5 +21,6 @@ pub use key::encode_key;
 pub use key_field::{KeyField, KeyKind};
 pub use number::Number;
 pub use path::check_field_path;
+pub use range::{KeyRange, RangeSet};
 pub use sort::Sort;
 pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};
