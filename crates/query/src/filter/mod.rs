@@ -1,0 +1,183 @@
+//! Query filters, compiled once into a tree and then matched against raw documents.
+
+mod matching;
+mod parse;
+mod regex;
+
+use std::cmp::Ordering;
+
+use bson::raw::{RawBson, RawBsonRef, RawDocument};
+use shardine_wire::Result;
+
+use crate::Expression;
+pub(crate) use parse::is_path_operator;
+pub(crate) use regex::Regex;
+
+#[derive(Debug)]
+pub struct Filter {
+    pub(crate) root: Node,
+}
+
+/// An empty `And` always matches, and an empty `Or` never does.
+#[derive(Debug)]
+pub(crate) enum Node {
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    Not(Box<Node>),
+    /// Some value that the path reaches passes the test.
+    Path(Box<str>, Test),
+    Expression(Box<Expression>),
+}
+
+#[derive(Debug)]
+pub(crate) enum Test {
+    Compare(Comparison, RawBson),
+    /// The values are sorted and distinct.
+    In(Vec<RawBson>, Vec<Regex>),
+    Regex(Box<Regex>),
+    Exists,
+    /// The numbers of the BSON types that match.
+    Type(Vec<u8>),
+    Mod {
+        divisor: i64,
+        remainder: i64,
+    },
+    /// Whether all, or else any, of the bits at these positions are set, or else clear.
+    Bits {
+        positions: Vec<u32>,
+        all: bool,
+        set: bool,
+    },
+    Size(usize),
+    /// `$elemMatch` with a filter, for items that are documents.
+    ItemFields(Box<Node>),
+    /// `$elemMatch` with operators, which test the item itself. Their paths are empty.
+    ItemValue(Box<Node>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Less,
+    LessOrEqual,
+    Equal,
+    GreaterOrEqual,
+    Greater,
+}
+
+impl Comparison {
+    #[inline]
+    pub fn accepts(self, order: Ordering) -> bool {
+        match self {
+            Comparison::Less => order.is_lt(),
+            Comparison::LessOrEqual => order.is_le(),
+            Comparison::Equal => order.is_eq(),
+            Comparison::GreaterOrEqual => order.is_ge(),
+            Comparison::Greater => order.is_gt(),
+        }
+    }
+}
+
+/// The filter that matches everything.
+impl Default for Filter {
+    fn default() -> Filter {
+        Filter { root: Node::And(Vec::new()) }
+    }
+}
+
+impl Filter {
+    pub fn parse(filter: &RawDocument) -> Result<Filter> {
+        Ok(Filter { root: parse::document(filter, parse::Level::Top)? })
+    }
+
+    #[inline]
+    pub fn matches(&self, document: &RawDocument) -> Result<bool> {
+        self.root.matches(matching::Subject::Document(document))
+    }
+
+    /// Whether the filter has no conditions.
+    pub fn is_empty(&self) -> bool {
+        matches!(&self.root, Node::And(conditions) if conditions.is_empty())
+    }
+
+    /// The index that the positional operator `$` stands for in the array at `array_path`: where a condition on that
+    /// array first matched or, failing that, where a condition on any other array did.
+    pub fn matched_position(&self, document: &RawDocument, array_path: &str) -> Result<Option<usize>> {
+        let mut best = None;
+        for (path, test) in self.root.conjuncts().iter().flat_map(Node::tests_of_one_path) {
+            let mut position = None;
+            if test.matches_path(document, path, &mut position)?
+                && let Some(position) = position
+            {
+                let own = path.strip_prefix(array_path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+                if best.is_none_or(|(best_is_own, _)| own >= best_is_own) {
+                    best = Some((own, position));
+                }
+            }
+        }
+        Ok(best.map(|(_, position)| position))
+    }
+
+    /// The equalities that every match satisfies, which an upsert copies into its new document.
+    pub(crate) fn equalities(&self) -> impl Iterator<Item = (&str, RawBsonRef<'_>)> {
+        self.root.conjuncts().iter().filter_map(Node::as_equality)
+    }
+
+    pub(crate) fn has_expression(&self) -> bool {
+        self.root.has_expression()
+    }
+
+    /// The path of every condition, leaving out those within `$elemMatch`.
+    pub(crate) fn paths(&self) -> Vec<&str> {
+        let (mut paths, mut pending) = (Vec::new(), vec![&self.root]);
+        while let Some(node) = pending.pop() {
+            match node {
+                Node::And(nodes) | Node::Or(nodes) => pending.extend(nodes),
+                Node::Not(node) => pending.push(node),
+                Node::Path(path, _) => paths.push(&**path),
+                Node::Expression(_) => {}
+            }
+        }
+        paths
+    }
+}
+
+impl Node {
+    /// The parser flattens `And` within `And`, so these are all the conditions that must hold.
+    fn conjuncts(&self) -> &[Node] {
+        match self {
+            Node::And(nodes) => nodes,
+            node => std::slice::from_ref(node),
+        }
+    }
+
+    #[inline]
+    pub fn as_equality(&self) -> Option<(&str, RawBsonRef<'_>)> {
+        match self {
+            Node::Path(path, Test::Compare(Comparison::Equal, value)) => Some((path, value.as_raw_bson_ref())),
+            _ => None,
+        }
+    }
+
+    /// This node's test, or those of an `Or` on a single path, which MongoDB treats as an `$in`.
+    fn tests_of_one_path(&self) -> Vec<(&str, &Test)> {
+        let branches = match self {
+            Node::Or(branches) => branches,
+            node => std::slice::from_ref(node),
+        };
+        let tests = branches.iter().map(|branch| match branch {
+            Node::Path(path, test) => Some((&**path, test)),
+            _ => None,
+        });
+        let tests: Option<Vec<_>> = tests.collect();
+        tests.filter(|tests| tests.windows(2).all(|pair| pair[0].0 == pair[1].0)).unwrap_or_default()
+    }
+
+    fn has_expression(&self) -> bool {
+        match self {
+            Node::And(nodes) | Node::Or(nodes) => nodes.iter().any(Node::has_expression),
+            Node::Not(node) => node.has_expression(),
+            Node::Path(..) => false,
+            Node::Expression(_) => true,
+        }
+    }
+}

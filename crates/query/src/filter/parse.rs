@@ -1,0 +1,319 @@
+//! Compiles a filter document.
+
+use bson::raw::{RawArray, RawBson, RawBsonRef, RawDocument, RawRegexRef};
+use bson::spec::ElementType;
+use shardine_wire::{Error, Result, bail, error, field, fields, items};
+
+use super::{Comparison, Node, Regex, Test};
+use crate::Expression;
+use crate::path::{check_length, is_dbref_name};
+use crate::value::{as_i64, compare, element_type_name, is_number, is_truthy, truncate};
+
+const UNSUPPORTED_TOP_OPERATORS: [&str; 3] = ["$where", "$text", "$jsonSchema"];
+const GEO_OPERATORS: [&str; 8] =
+    ["$near", "$nearSphere", "$geoNear", "$within", "$geoWithin", "$geoIntersects", "$maxDistance", "$minDistance"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Level {
+    Top,
+    /// Within `$elemMatch`.
+    Item,
+}
+
+/// Gathers conditions that must all hold. The usual single one needs no list.
+#[derive(Default)]
+struct Conjunction(Option<Node>);
+
+impl Conjunction {
+    fn push(&mut self, node: Node) {
+        self.0 = Some(match (self.0.take(), node) {
+            (first, Node::And(nodes)) => {
+                self.0 = first;
+                return nodes.into_iter().for_each(|node| self.push(node));
+            }
+            (None, node) => node,
+            (Some(Node::And(mut nodes)), node) => {
+                nodes.push(node);
+                Node::And(nodes)
+            }
+            (Some(first), node) => Node::And(vec![first, node]),
+        });
+    }
+
+    fn finish(self) -> Node {
+        self.0.unwrap_or(Node::And(Vec::new()))
+    }
+}
+
+fn all_of(nodes: impl Iterator<Item = Result<Node>>) -> Result<Node> {
+    let mut conjunction = Conjunction::default();
+    for node in nodes {
+        conjunction.push(node?);
+    }
+    Ok(conjunction.finish())
+}
+
+fn any_of(mut nodes: Vec<Node>) -> Node {
+    // A repeated equality is one equality, which an upsert copies.
+    nodes.dedup_by(|a, b| a.as_equality().is_some_and(|equality| Some(equality) == b.as_equality()));
+    if nodes.len() == 1 { nodes.remove(0) } else { Node::Or(nodes) }
+}
+
+fn not(node: Node) -> Node {
+    Node::Not(Box::new(node))
+}
+
+fn constant(matches: bool) -> Node {
+    if matches { Node::And(Vec::new()) } else { Node::Or(Vec::new()) }
+}
+
+pub(super) fn document(filter: &RawDocument, level: Level) -> Result<Node> {
+    all_of(fields(filter).map(|(name, value)| match name.as_str() {
+        name if name.starts_with('$') && !is_dbref_name(name) => top_operator(name, value, level),
+        path => condition(path, value),
+    }))
+}
+
+/// Whether `name` is an operator that applies to a path, as `$gt` does and `$or` does not.
+pub(crate) fn is_path_operator(name: &str) -> bool {
+    let top = matches!(name, "$and" | "$or" | "$nor" | "$expr" | "$comment" | "$alwaysTrue" | "$alwaysFalse");
+    name.starts_with('$') && !top && !is_dbref_name(name) && !UNSUPPORTED_TOP_OPERATORS.contains(&name)
+}
+
+fn top_operator(name: &str, operand: RawBsonRef, level: Level) -> Result<Node> {
+    match name {
+        "$and" => all_of(clauses(name, operand, level)?.into_iter().map(Ok)),
+        "$or" => Ok(any_of(clauses(name, operand, level)?)),
+        "$nor" => Ok(not(any_of(clauses(name, operand, level)?))),
+        "$comment" => Ok(constant(true)),
+        "$alwaysTrue" | "$alwaysFalse" if as_i64(operand) == Some(1) => Ok(constant(name == "$alwaysTrue")),
+        "$alwaysTrue" | "$alwaysFalse" => bail!(FailedToParse, "{name} takes the number 1"),
+        "$expr" if level == Level::Top => Ok(Node::Expression(Box::new(Expression::parse(operand)?))),
+        "$expr" => bail!(BadValue, "$expr cannot be used within $elemMatch"),
+        _ if name == "$sampleRate" || UNSUPPORTED_TOP_OPERATORS.contains(&name) => Err(unsupported(name)),
+        _ => bail!(BadValue, "unknown top level operator: {name}"),
+    }
+}
+
+fn unsupported(operator: &str) -> Error {
+    Error::unsupported(format_args!("the query operator {operator}"))
+}
+
+fn clauses(name: &str, operand: RawBsonRef, level: Level) -> Result<Vec<Node>> {
+    let array = operand.as_array().filter(|array| !array.is_empty());
+    let mut nodes = Vec::new();
+    for clause in items(array.ok_or_else(|| error!(BadValue, "{name} takes an array of at least one filter"))?) {
+        let clause = clause.as_document().ok_or_else(|| error!(BadValue, "each item of {name} must be a document"))?;
+        nodes.push(document(clause, level)?);
+    }
+    Ok(nodes)
+}
+
+fn first_name(document: &RawDocument) -> &str {
+    fields(document).next().map_or("", |(name, _)| name.as_str())
+}
+
+/// A document of operators, as opposed to a value to compare with, which a DBRef is.
+fn as_operators(value: RawBsonRef<'_>) -> Option<&RawDocument> {
+    let is_dbref = |document| field(document, "$ref").is_some() && field(document, "$id").is_some();
+    value.as_document().filter(|document| first_name(document).starts_with('$') && !is_dbref(document))
+}
+
+fn condition(path: &str, value: RawBsonRef) -> Result<Node> {
+    check_length(path)?;
+    match as_operators(value) {
+        Some(document) => operators(path, document),
+        None => Ok(Node::Path(path.into(), literal(value)?)),
+    }
+}
+
+/// A bare regular expression is a pattern; any other bare value is an equality.
+fn literal(value: RawBsonRef) -> Result<Test> {
+    match value {
+        RawBsonRef::RegularExpression(regex) => Ok(Test::Regex(Box::new(compile(regex)?))),
+        _ => comparison(Comparison::Equal, value),
+    }
+}
+
+fn compile(regex: RawRegexRef) -> Result<Regex> {
+    Regex::new(regex.pattern.as_str(), regex.options.as_str())
+}
+
+fn operators(path: &str, document: &RawDocument) -> Result<Node> {
+    all_of(fields(document).map(|(name, operand)| {
+        let node = |test| Node::Path(path.into(), test);
+        match name.as_str() {
+            "$not" => negated(path, operand).map(not),
+            "$all" => all(path, operand),
+            "$elemMatch" => item_match(operand).map(node),
+            "$ne" if operand.as_regex().is_some() => bail!(BadValue, "$ne cannot take a regular expression"),
+            "$ne" => comparison(Comparison::Equal, operand).map(node).map(not),
+            "$nin" => membership("$nin", operand).map(node).map(not),
+            "$exists" if !is_truthy(operand) => Ok(not(node(Test::Exists))),
+            "$regex" => regex(operand, field(document, "$options")).map(node),
+            "$options" if field(document, "$regex").is_some() => Ok(constant(true)),
+            name => test(name, operand).map(node),
+        }
+    }))
+}
+
+fn test(name: &str, operand: RawBsonRef) -> Result<Test> {
+    match name {
+        "$eq" => comparison(Comparison::Equal, operand),
+        "$lt" => comparison(Comparison::Less, operand),
+        "$lte" => comparison(Comparison::LessOrEqual, operand),
+        "$gt" => comparison(Comparison::Greater, operand),
+        "$gte" => comparison(Comparison::GreaterOrEqual, operand),
+        "$in" => membership(name, operand),
+        "$exists" => Ok(Test::Exists),
+        "$type" => types(operand),
+        "$mod" => modulo(operand),
+        "$size" => Ok(Test::Size(small_count(name, operand)? as usize)),
+        "$bitsAllSet" | "$bitsAllClear" | "$bitsAnySet" | "$bitsAnyClear" => Ok(Test::Bits {
+            positions: bit_positions(name, operand)?,
+            all: name.starts_with("$bitsAll"),
+            set: name.ends_with("Set"),
+        }),
+        "$options" => bail!(BadValue, "$options goes with $regex"),
+        _ if GEO_OPERATORS.contains(&name) => Err(unsupported(name)),
+        _ => bail!(BadValue, "unknown operator: {name}"),
+    }
+}
+
+fn comparison(comparison: Comparison, operand: RawBsonRef) -> Result<Test> {
+    match operand {
+        RawBsonRef::Undefined => bail!(BadValue, "a filter cannot compare with undefined"),
+        RawBsonRef::RegularExpression(_) if comparison != Comparison::Equal => {
+            bail!(BadValue, "a regular expression cannot be the bound of a range")
+        }
+        _ => Ok(Test::Compare(comparison, operand.into())),
+    }
+}
+
+fn array_operand<'a>(name: &str, operand: RawBsonRef<'a>) -> Result<&'a RawArray> {
+    operand.as_array().ok_or_else(|| error!(BadValue, "{name} needs an array"))
+}
+
+fn membership(name: &str, operand: RawBsonRef) -> Result<Test> {
+    let (mut values, mut regexes) = (Vec::new(), Vec::new());
+    for item in items(array_operand(name, operand)?) {
+        match item {
+            RawBsonRef::RegularExpression(regex) => regexes.push(compile(regex)?),
+            RawBsonRef::Undefined => bail!(BadValue, "{name} cannot hold undefined"),
+            _ if as_operators(item).is_some() => bail!(BadValue, "{name} cannot hold operators"),
+            _ => values.push(item),
+        }
+    }
+    values.sort_by(|a, b| compare(*a, *b));
+    values.dedup_by(|a, b| compare(*a, *b).is_eq());
+    match values[..] {
+        [value] if regexes.is_empty() => comparison(Comparison::Equal, value),
+        _ => Ok(Test::In(values.into_iter().map(RawBson::from).collect(), regexes)),
+    }
+}
+
+fn negated(path: &str, operand: RawBsonRef) -> Result<Node> {
+    match operand {
+        RawBsonRef::RegularExpression(_) => condition(path, operand),
+        RawBsonRef::Document(document) if !document.is_empty() => operators(path, document),
+        _ => bail!(BadValue, "$not takes a regular expression or a document of operators"),
+    }
+}
+
+fn all(path: &str, operand: RawBsonRef) -> Result<Node> {
+    fn item_match_of(item: RawBsonRef<'_>) -> Option<RawBsonRef<'_>> {
+        fields(item.as_document()?).next().filter(|(name, _)| *name == "$elemMatch").map(|(_, operand)| operand)
+    }
+    let array = array_operand("$all", operand)?;
+    let Some(first) = items(array).next() else { return Ok(constant(false)) };
+    let of_item_matches = item_match_of(first).is_some();
+    all_of(items(array).map(|item| {
+        let test = match item_match_of(item) {
+            Some(operand) if of_item_matches => item_match(operand)?,
+            _ if of_item_matches || item.as_document().is_some_and(|item| is_path_operator(first_name(item))) => {
+                bail!(BadValue, "$all takes either plain values or nothing but $elemMatch")
+            }
+            _ => literal(item)?,
+        };
+        Ok(Node::Path(path.into(), test))
+    }))
+}
+
+fn item_match(operand: RawBsonRef) -> Result<Test> {
+    let Some(filter) = operand.as_document() else { bail!(BadValue, "$elemMatch takes a document") };
+    Ok(match is_path_operator(first_name(filter)) {
+        true => Test::ItemValue(Box::new(operators("", filter)?)),
+        false => Test::ItemFields(Box::new(document(filter, Level::Item)?)),
+    })
+}
+
+fn regex(operand: RawBsonRef, options: Option<RawBsonRef>) -> Result<Test> {
+    let options = match options {
+        Some(options) => options.as_str().ok_or_else(|| error!(BadValue, "$options takes a string"))?,
+        None => "",
+    };
+    let regex = match operand {
+        RawBsonRef::String(pattern) => Regex::new(pattern, options),
+        RawBsonRef::RegularExpression(regex) if options.is_empty() => compile(regex),
+        RawBsonRef::RegularExpression(regex) if regex.options.is_empty() => Regex::new(regex.pattern.as_str(), options),
+        RawBsonRef::RegularExpression(_) => bail!(51075, "options are given in both $regex and $options"),
+        _ => bail!(BadValue, "$regex takes a string or a regular expression"),
+    };
+    Ok(Test::Regex(Box::new(regex?)))
+}
+
+fn types(operand: RawBsonRef) -> Result<Test> {
+    use ElementType::{Decimal128, Double, Int32, Int64, MinKey};
+    let wanted = operand.as_array().map_or(vec![operand], |array| items(array).collect());
+    let mut types = Vec::new();
+    for wanted in wanted {
+        let found = match wanted {
+            RawBsonRef::String("number") => {
+                types.extend([Double, Int32, Int64, Decimal128]);
+                continue;
+            }
+            RawBsonRef::String(name) => {
+                (0..=u8::MAX).filter_map(ElementType::from).find(|candidate| element_type_name(*candidate) == name)
+            }
+            _ if !is_number(wanted) => bail!(TypeMismatch, "$type takes the name or the number of a type"),
+            _ => match as_i64(wanted) {
+                Some(-1) => Some(MinKey),
+                Some(number @ 0..=127) => ElementType::from(number as u8),
+                _ => None,
+            },
+        };
+        types.push(found.ok_or_else(|| error!(BadValue, "{} is not a BSON type", crate::display(wanted)))?);
+    }
+    if types.is_empty() {
+        bail!(FailedToParse, "$type needs at least one type");
+    }
+    Ok(Test::Type(types.into_iter().map(|element_type| element_type as u8).collect()))
+}
+
+fn modulo(operand: RawBsonRef) -> Result<Test> {
+    match items(array_operand("$mod", operand)?).map(truncate).collect::<Vec<_>>()[..] {
+        [Some((0, _)), Some(_)] => bail!(BadValue, "the divisor of $mod cannot be 0"),
+        [Some((divisor, _)), Some((remainder, _))] => Ok(Test::Mod { divisor, remainder }),
+        _ => bail!(BadValue, "$mod takes a divisor and a remainder, both numbers that fit 64 bits"),
+    }
+}
+
+fn small_count(name: &str, operand: RawBsonRef) -> Result<u32> {
+    let count = as_i64(operand).filter(|count| (0..=i32::MAX.into()).contains(count));
+    count
+        .map(|count| count as u32)
+        .ok_or_else(|| error!(BadValue, "{name} takes a 32-bit integer that is not negative"))
+}
+
+fn bit_positions(name: &str, operand: RawBsonRef) -> Result<Vec<u32>> {
+    let set_in = |mask: &[u8]| {
+        (0..mask.len() as u32 * 8).filter(|position| mask[*position as usize / 8] >> (position % 8) & 1 == 1).collect()
+    };
+    match (operand, as_i64(operand)) {
+        (RawBsonRef::Array(positions), _) => items(positions).map(|position| small_count(name, position)).collect(),
+        (RawBsonRef::Binary(mask), _) => Ok(set_in(mask.bytes)),
+        (_, Some(mask @ 0..)) => Ok(set_in(&mask.to_le_bytes())),
+        _ if is_number(operand) => bail!(FailedToParse, "the mask of {name} must be an integer that is not negative"),
+        _ => bail!(BadValue, "{name} takes a number, a binary or an array of positions"),
+    }
+}
