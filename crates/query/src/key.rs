@@ -64,6 +64,11 @@ pub(crate) fn first_tag(class: TypeClass) -> u8 {
     }
 }
 
+/// A byte above every tag of a class and below those of the next. The byte below a class's first tag is unused too.
+pub(crate) fn tag_above(class: TypeClass) -> u8 {
+    if class == TypeClass::Number { LARGE_TAG + 1 } else { first_tag(class) + 2 }
+}
+
 /// Appends the key of `value`.
 pub fn encode_key(value: RawBsonRef, out: &mut Vec<u8>) {
     use RawBsonRef::*;

@@ -1,5 +1,6 @@
 //! MongoDB's query language on raw BSON, with no I/O.
 
+mod bounds;
 mod decimal;
 mod display;
 mod element;
@@ -10,10 +11,12 @@ mod key;
 mod key_field;
 mod number;
 mod path;
+mod pattern;
 mod range;
 mod sort;
 mod value;
 
+pub use bounds::{Bounds, Direction};
 pub use display::display;
 pub use element::{array_as_document, lookup};
 pub use expression::Expression;
@@ -23,6 +26,7 @@ pub use key::encode_key;
 pub use key_field::{KeyField, KeyKind};
 pub use number::Number;
 pub use path::check_field_path;
+pub use pattern::{IndexKeys, KeyPattern};
 pub use range::{KeyRange, RangeSet};
 pub use sort::Sort;
 pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};

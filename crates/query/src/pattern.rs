@@ -1,0 +1,210 @@
+//! Key patterns, such as `{region: 1, user: "hashed"}`, which describe indexes and shard keys alike.
+
+use std::ops::Range;
+
+use bson::raw::{CStr, RawBsonRef, RawDocument, RawDocumentBuf};
+use serde::{Deserialize, Serialize};
+use shardine_wire::{Error, Result, bail, error, fields};
+
+use crate::display::display;
+use crate::element::lookup;
+use crate::filter::Filter;
+use crate::hash::hash_value;
+use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
+use crate::path::{check_length, is_dbref_name};
+use crate::value::{as_i64, compare, is_nan, is_number};
+
+/// A long value is repeated in the key of every item of an array beside it, so one document's keys need a bound.
+const INDEX_KEYS_BYTES_MAX: usize = 256 * 1024 * 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPattern {
+    fields: Vec<KeyField>,
+}
+
+/// The keys of one document in one index. It keeps its memory from one document to the next.
+#[derive(Debug, Default)]
+pub struct IndexKeys {
+    bytes: Vec<u8>,
+    spans: Vec<Range<usize>>,
+    multikey: u32,
+}
+
+impl IndexKeys {
+    /// In order, without repeats.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
+        self.spans.iter().map(|span| &self.bytes[span.clone()])
+    }
+
+    /// Bit `i` is set if field `i` met an array.
+    pub fn multikey(&self) -> u32 {
+        self.multikey
+    }
+}
+
+impl KeyPattern {
+    pub fn parse(pattern: &RawDocument) -> Result<KeyPattern> {
+        let mut parsed: Vec<KeyField> = Vec::new();
+        for (path, kind) in fields(pattern) {
+            let field = KeyField { kind: parse_kind(kind)?, path: path.as_str().to_owned() };
+            check_path(&field.path)?;
+            if parsed.len() == KEY_FIELDS_MAX {
+                bail!(13103, "a key may have at most {KEY_FIELDS_MAX} fields");
+            }
+            if parsed.iter().any(|other| other.path == field.path) {
+                bail!(CannotCreateIndex, "the key names '{path}' twice");
+            }
+            if field.kind == KeyKind::Hashed && parsed.iter().any(|other| other.kind == KeyKind::Hashed) {
+                bail!(31303, "a key may have only one hashed field");
+            }
+            parsed.push(field);
+        }
+        if parsed.is_empty() {
+            bail!(CannotCreateIndex, "a key needs at least one field");
+        }
+        Ok(KeyPattern { fields: parsed })
+    }
+
+    pub fn fields(&self) -> &[KeyField] {
+        &self.fields
+    }
+
+    pub fn to_document(&self) -> RawDocumentBuf {
+        self.named(self.fields.iter().map(|field| match field.kind {
+            KeyKind::Ascending => RawBsonRef::Int32(1),
+            KeyKind::Descending => RawBsonRef::Int32(-1),
+            KeyKind::Hashed => RawBsonRef::String("hashed"),
+        }))
+    }
+
+    /// Replaces `out` with the document's keys: one, unless it has an array on a field's path.
+    pub fn index_keys(&self, document: &RawDocument, out: &mut IndexKeys) -> Result<()> {
+        let IndexKeys { bytes, spans, multikey } = out;
+        bytes.clear();
+        spans.clear();
+        *multikey = 0;
+        let Err(with_array) = write_single_key(&self.fields, document, bytes) else {
+            spans.push(0..bytes.len());
+            return Ok(());
+        };
+        if self.fields.iter().any(|field| field.kind == KeyKind::Hashed) {
+            bail!(16766, "a hashed index cannot hold the array on the path '{}'", with_array.path);
+        }
+        *multikey = for_each_key(&self.fields, document, &mut |values| {
+            let start = bytes.len();
+            write_key(&self.fields, values, bytes);
+            spans.push(start..bytes.len());
+            if bytes.len() > INDEX_KEYS_BYTES_MAX {
+                bail!(ExceededMemoryLimit, "the keys of one document in one index exceed {INDEX_KEYS_BYTES_MAX} bytes");
+            }
+            Ok(())
+        })?;
+        spans.sort_unstable_by_key(|span| &bytes[span.clone()]);
+        spans.dedup_by_key(|span| &bytes[span.clone()]);
+        Ok(())
+    }
+
+    /// Appends the document's shard key.
+    #[inline]
+    pub fn shard_key(&self, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
+        write_single_key(&self.fields, document, out).map_err(array_in_shard_key)
+    }
+
+    /// The shard key of the document that an upsert with this filter starts from, if the filter gives every field.
+    pub fn exact_key(&self, filter: &Filter) -> Option<Vec<u8>> {
+        let mut key = Vec::new();
+        for field in &self.fields {
+            let value = filter.equalities().find_map(|(path, value)| match field.path.strip_prefix(path)? {
+                "" => Some(value),
+                rest => rest.strip_prefix('.')?.split('.').try_fold(value, |at, name| lookup(at.as_document()?, name)),
+            });
+            field.kind.encode(value.filter(|value| value.as_array().is_none())?, &mut key);
+        }
+        Some(key)
+    }
+
+    /// The key of a chunk's bound, which names each field by its whole path and holds a hashed field's hash.
+    pub fn encode_bound(&self, bound: &RawDocument) -> Result<Vec<u8>> {
+        let shown = || display(RawBsonRef::Document(bound));
+        if !fields(bound).map(|(name, _)| name.as_str()).eq(self.fields.iter().map(|field| &field.path)) {
+            let pattern = display(RawBsonRef::Document(&self.to_document()));
+            bail!(BadValue, "the bound {} does not have the fields of the key {pattern}", shown());
+        }
+        let mut key = Vec::new();
+        for (field, (_, value)) in self.fields.iter().zip(fields(bound)) {
+            match (field.kind, value) {
+                (_, RawBsonRef::Array(_) | RawBsonRef::Undefined) => {
+                    bail!(BadValue, "the bound {} holds an array or undefined", shown())
+                }
+                (KeyKind::Hashed, _) if is_hash_bound(value) => KeyKind::Ascending.encode(value, &mut key),
+                (KeyKind::Hashed, _) => {
+                    bail!(BadValue, "in the bound {}, the hashed field must be a 64-bit integer", shown())
+                }
+                (kind, _) => kind.encode(value, &mut key),
+            }
+        }
+        Ok(key)
+    }
+
+    /// The document's shard key in the form of a chunk's bound.
+    pub fn bound_of(&self, document: &RawDocument) -> Result<RawDocumentBuf> {
+        let values = self.fields.iter().map(|field| {
+            let value = field.single_value(document).ok_or_else(|| array_in_shard_key(field))?;
+            Ok(if field.kind == KeyKind::Hashed { RawBsonRef::Int64(hash_value(value)) } else { value })
+        });
+        Ok(self.named(values.collect::<Result<Vec<_>>>()?))
+    }
+
+    /// The values behind one of the document's index keys, for a duplicate key error. Empty if it has no such key.
+    pub fn key_values(&self, document: &RawDocument, key: &[u8]) -> RawDocumentBuf {
+        let (mut found, mut candidate) = (None, Vec::new());
+        let visited = for_each_key(&self.fields, document, &mut |values| {
+            candidate.clear();
+            write_key(&self.fields, values, &mut candidate);
+            if found.is_none() && candidate == key {
+                found = Some(self.named(values.iter().copied()));
+            }
+            Ok(())
+        });
+        visited.ok().and(found).unwrap_or_default()
+    }
+
+    fn named<'a>(&self, values: impl IntoIterator<Item = RawBsonRef<'a>>) -> RawDocumentBuf {
+        let names = self.fields.iter().map(|field| <&CStr>::try_from(&*field.path).expect("it was a BSON name"));
+        names.zip(values).collect()
+    }
+}
+
+fn is_hash_bound(value: RawBsonRef) -> bool {
+    matches!(value, RawBsonRef::MinKey | RawBsonRef::MaxKey) || as_i64(value).is_some()
+}
+
+fn array_in_shard_key(field: &KeyField) -> Error {
+    error!(ShardKeyNotFound, "the shard key field '{}' cannot be an array or be inside one", field.path)
+}
+
+fn parse_kind(kind: RawBsonRef) -> Result<KeyKind> {
+    match kind {
+        RawBsonRef::String("hashed") => Ok(KeyKind::Hashed),
+        RawBsonRef::String(name @ ("text" | "2d" | "2dsphere" | "2dsphere_bucket")) => {
+            Err(Error::unsupported(format_args!("{name} indexes")))
+        }
+        _ if is_number(kind) && !is_nan(kind) && as_i64(kind) != Some(0) => {
+            Ok(if compare(kind, RawBsonRef::Int32(0)).is_gt() { KeyKind::Ascending } else { KeyKind::Descending })
+        }
+        _ => bail!(CannotCreateIndex, "{} is not a kind of key: use 1, -1 or \"hashed\"", display(kind)),
+    }
+}
+
+fn check_path(path: &str) -> Result<()> {
+    check_length(path)?;
+    if path == "$**" || path.ends_with(".$**") {
+        return Err(Error::unsupported("wildcard indexes"));
+    }
+    for (index, part) in path.split('.').enumerate() {
+        if part.is_empty() || part.starts_with('$') && (index == 0 || !is_dbref_name(part)) {
+            bail!(CannotCreateIndex, "a part of the key field '{path}' is empty or starts with '$'");
+        }
+    }
+    Ok(())
+}
