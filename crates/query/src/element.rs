@@ -2,12 +2,14 @@
 //! name that it passes, which is most of the cost of a filter in a scan.
 
 use bson::oid::ObjectId;
-use bson::raw::{RawArray, RawBsonRef, RawDocument};
+use bson::raw::{RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
 use bson::{DateTime, Decimal128, spec::ElementType};
 use shardine_wire::field;
 
+use crate::writer::Writer;
+
 /// One field of a document, undecoded.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Element<'a> {
     pub kind: u8,
     pub name: &'a [u8],
@@ -15,9 +17,24 @@ pub(crate) struct Element<'a> {
 }
 
 impl<'a> Element<'a> {
+    /// The value, which for some types is read from a copy kept in `holder`.
+    pub fn value(self, holder: &'a mut Option<RawDocumentBuf>) -> RawBsonRef<'a> {
+        match self.common_value() {
+            Some(value) => value,
+            None => field(holder.insert(self.alone(b"")), "").expect("the document was validated"),
+        }
+    }
+
+    /// A document with only this field, renamed.
+    pub fn alone(self, name: &[u8]) -> RawDocumentBuf {
+        let mut writer = Writer::with_capacity(name.len() + self.payload.len() + 7);
+        writer.copy(Element { name, ..self });
+        writer.finish()
+    }
+
     /// The value, unless it is of a rare type or an array, which only the `bson` crate can construct.
     #[inline]
-    pub fn common_value(self) -> Option<RawBsonRef<'a>> {
+    fn common_value(self) -> Option<RawBsonRef<'a>> {
         let payload = self.payload;
         Some(match ElementType::from(self.kind)? {
             ElementType::Double => RawBsonRef::Double(f64::from_le_bytes(*payload.first_chunk()?)),
@@ -89,7 +106,7 @@ pub fn array_as_document(array: &RawArray) -> &RawDocument {
 
 /// Calls `read` with the bytes that follow the name when `value` is stored in a document.
 pub(crate) fn with_payload<T>(value: RawBsonRef, read: impl FnOnce(&[u8]) -> T) -> T {
-    let mut holder = bson::RawDocumentBuf::new();
+    let mut holder = RawDocumentBuf::new();
     holder.append(bson::raw::cstr!(""), value);
     let bytes = holder.as_bytes();
     read(&bytes[6..bytes.len() - 1])

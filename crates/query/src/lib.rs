@@ -14,7 +14,10 @@ mod path;
 mod pattern;
 mod range;
 mod sort;
+mod storable;
+mod update;
 mod value;
+mod writer;
 
 pub use bounds::{Bounds, Direction};
 pub use display::display;
@@ -29,4 +32,6 @@ pub use path::check_field_path;
 pub use pattern::{IndexKeys, KeyPattern};
 pub use range::{KeyRange, RangeSet};
 pub use sort::Sort;
+pub use storable::{check_storable, prepare_insert};
+pub use update::Update;
 pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};
