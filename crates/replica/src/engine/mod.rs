@@ -1,0 +1,156 @@
+//! The storage engine: one `lsm-tree`, with no journal of its own. Only this module knows how it works.
+//!
+//! Memtables are sealed only between entries, and each holds a record of how far the log was applied. So whatever
+//! the tables hold after a crash is the state after some whole entry, and replay starts from there.
+
+mod garbage;
+mod inserter;
+mod snapshot;
+mod workers;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use lsm_tree::config::{BlockSizePolicy, CompressionPolicy, HashRatioPolicy, PinningPolicy, RestartIntervalPolicy};
+use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SeqNo, SequenceNumberCounter, Tree};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use shardine_wire::{ClusterTime, Error, Result, bail, error};
+use tokio::sync::watch;
+
+use crate::folder::{Folder, create_directory};
+use crate::health::Health;
+use crate::keys;
+use crate::limits::Limits;
+use crate::raft::{LogId, Membership};
+use garbage::SharedGarbage;
+pub(crate) use inserter::Inserter;
+use snapshot::Readers;
+pub use snapshot::{HistoryPin, Snapshot};
+use workers::Backlog;
+pub(crate) use workers::Workers;
+
+/// Filled as blocks are read.
+const BLOCK_CACHE_BYTES: u64 = 256 << 20;
+
+/// With a hash index in each block and no prefix compression, a point read neither searches nor copies.
+const BLOCK_BYTES: u32 = 8 << 10;
+const BLOCK_HASH_RATIO: f32 = 4.0;
+
+/// Writes wait when this many memtables await a flush, which bounds memory and the replay after a crash.
+const MAX_SEALED_MEMTABLES: usize = 2;
+
+/// Writes wait when the first level has this many runs, as every read looks at each of them.
+const MAX_FIRST_LEVEL_RUNS: usize = 12;
+
+/// How far the log is applied.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Applied {
+    pub log_id: Option<LogId>,
+    pub membership: Membership,
+    /// The commit times of the first batch ever and of the last.
+    pub first_time: Option<ClusterTime>,
+    pub time: ClusterTime,
+    /// The latest reading of a leader's clock.
+    pub clock: ClusterTime,
+    /// History at or before this time may be gone.
+    pub horizon: ClusterTime,
+}
+
+pub(crate) struct Engine {
+    tree: Tree,
+    /// Shared with the tree, whose flushes and compactions draw from it too.
+    seqno: SequenceNumberCounter,
+    readers: Mutex<Readers>,
+    garbage: Arc<SharedGarbage>,
+    backlog: Backlog,
+    sealed_memtables: AtomicUsize,
+    first_level_runs: AtomicUsize,
+    flushed: watch::Sender<Applied>,
+    limits: Limits,
+    health: Arc<Health>,
+}
+
+impl Engine {
+    pub fn open(folder: &Folder, limits: Limits, health: Arc<Health>) -> Result<Engine> {
+        let path = folder.engine();
+        // A tree that cannot find its manifest would start afresh over its tables. The log is created after the tree.
+        if !path.join(lsm_tree::file::CURRENT_VERSION_FILE).exists() && folder.log().exists() {
+            bail!(InternalError, "its engine has no manifest");
+        }
+        create_directory(&path)?;
+        let (seqno, garbage) = (SequenceNumberCounter::default(), Arc::new(SharedGarbage::default()));
+        // The tree advances its own visible number in mid-batch, so that one goes unused.
+        let config = Config::new(path, seqno.clone(), SequenceNumberCounter::default())
+            .use_cache(Arc::new(Cache::with_capacity_bytes(BLOCK_CACHE_BYTES)))
+            .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
+            .data_block_restart_interval_policy(RestartIntervalPolicy::all(1))
+            .data_block_hash_ratio_policy(HashRatioPolicy::all(BLOCK_HASH_RATIO))
+            .data_block_compression_policy(CompressionPolicy::disabled())
+            .index_block_pinning_policy(PinningPolicy::all(true))
+            .filter_block_pinning_policy(PinningPolicy::all(true))
+            .index_block_partitioning_policy(PinningPolicy::disabled())
+            .filter_block_partitioning_policy(PinningPolicy::disabled())
+            .with_compaction_filter_factory(Some(garbage.clone()));
+        let AnyTree::Standard(tree) = config.open().map_err(engine_error)? else {
+            bail!(InternalError, "its engine is of an unknown kind");
+        };
+        seqno.set(tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1));
+
+        let applied = tree.get(keys::APPLIED, SeqNo::MAX).map_err(engine_error)?;
+        let applied: Applied = applied.map(|value| postcard::from_bytes(&value)).transpose()?.unwrap_or_default();
+        garbage.trim_history(applied.horizon);
+        for marker in tree.create_prefix([keys::DISCARDED], SeqNo::MAX, None) {
+            garbage.notice(&marker.map_err(engine_error)?.0);
+        }
+        Ok(Engine {
+            readers: Mutex::new(Readers::new(tree.clone(), seqno.get(), &applied)),
+            sealed_memtables: AtomicUsize::new(0),
+            first_level_runs: AtomicUsize::new(tree.l0_run_count()),
+            backlog: Backlog::default(),
+            flushed: watch::Sender::new(applied),
+            tree,
+            seqno,
+            garbage,
+            limits,
+            health,
+        })
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.readers.lock().latest().clone()
+    }
+
+    pub fn pin_history(&self) -> HistoryPin {
+        self.readers.lock().pin_history()
+    }
+
+    /// What would survive a crash without the log.
+    pub fn flushed(&self) -> Applied {
+        self.flushed.borrow().clone()
+    }
+
+    /// The receiver starts out changed, as a flush may have come before it.
+    pub fn watch_flushed(&self) -> watch::Receiver<Applied> {
+        let mut receiver = self.flushed.subscribe();
+        receiver.mark_changed();
+        receiver
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.sealed_memtables.load(SeqCst) < MAX_SEALED_MEMTABLES
+            && self.first_level_runs.load(SeqCst) < MAX_FIRST_LEVEL_RUNS
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        self.tree.disk_space()
+    }
+}
+
+#[cold]
+fn engine_error(error: lsm_tree::Error) -> Error {
+    match error {
+        lsm_tree::Error::Io(error) => Error::from(error).context("storage engine"),
+        error => error!(InternalError, "storage engine: {error}"),
+    }
+}
