@@ -16,9 +16,6 @@ const DEPTH_MAX: usize = 200;
 /// What one level of nesting costs at least: a type, an empty name, a length and a terminator.
 const LEVEL_BYTES_MIN: usize = 7;
 
-/// Where the value starts in a [`Value::Owned`]: after a length, a type and an empty name.
-const HELD_VALUE_OFFSET: usize = 6;
-
 /// Enough for most computed values, so that few grow.
 const INITIAL_BYTES: usize = 128;
 
@@ -28,13 +25,6 @@ pub(crate) const ARRAY: u8 = ElementType::Array as u8;
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > VALUE_BYTES_MAX {
         bail!(ExceededMemoryLimit, "a computed value may take at most {VALUE_BYTES_MAX} bytes");
-    }
-    Ok(())
-}
-
-pub(crate) fn check_depth(document: &RawDocument) -> Result<()> {
-    if is_deeper(document, DEPTH_MAX) {
-        bail!(Overflow, "a computed value may nest at most {DEPTH_MAX} deep");
     }
     Ok(())
 }
@@ -114,7 +104,7 @@ impl Builder {
     #[inline]
     pub fn append(&mut self, name: impl AsRef<[u8]>, value: RawBsonRef) -> Result<()> {
         self.write(name.as_ref(), value);
-        check_size(self.bytes.len())
+        self.check_size()
     }
 
     /// Appends a field, unless its value is missing.
@@ -134,6 +124,27 @@ impl Builder {
     pub fn copy(&mut self, element: Element) {
         self.write_header(element.kind, element.name);
         self.bytes.extend_from_slice(element.payload);
+    }
+
+    /// Appends every field of an existing document. Not for an array, whose names it would not renumber.
+    pub fn copy_all(&mut self, document: &RawDocument) {
+        let bytes = document.as_bytes();
+        self.bytes.extend_from_slice(&bytes[4..bytes.len() - 1]);
+    }
+
+    #[inline]
+    pub fn check_size(&self) -> Result<()> {
+        check_size(self.bytes.len())
+    }
+
+    /// Checks the document so far, in which nothing nested may be open.
+    pub fn check_depth(&mut self) -> Result<()> {
+        let is_too_deep = is_deeper(self.finish(), DEPTH_MAX);
+        self.bytes.pop();
+        if is_too_deep {
+            bail!(Overflow, "a computed value may nest at most {DEPTH_MAX} deep");
+        }
+        Ok(())
     }
 
     pub fn open(&mut self, kind: u8, name: &[u8]) -> Parent {
@@ -158,18 +169,13 @@ impl Builder {
 
     pub fn into_document(mut self) -> RawDocumentBuf {
         self.finish();
-        self.into_finished()
-    }
-
-    /// Takes the document that [`Builder::finish`] ended.
-    pub fn into_finished(self) -> RawDocumentBuf {
         RawDocumentBuf::from_bytes(self.bytes).expect("the frame was just written")
     }
 
     pub fn into_value(mut self) -> Result<Value<'static>> {
         self.close(Parent(Builder::TOP));
-        check_size(self.bytes.len())?;
-        check_depth(RawDocument::from_bytes(&self.bytes[HELD_VALUE_OFFSET..])?)?;
+        self.check_size()?;
+        self.check_depth()?;
         Ok(Value::Owned(self.into_document()))
     }
 

@@ -35,9 +35,8 @@ impl Expression {
         self.0.evaluate(Scope { root: document, innermost: None })
     }
 
-    /// The name of the top-level field, if that is all that the expression reads and does.
-    pub(crate) fn as_field(&self) -> Option<&str> {
-        if let Node::Field(path) = &self.0 { Some(&**path).filter(|path| !path.contains('.')) } else { None }
+    pub(crate) fn is_constant(&self) -> bool {
+        matches!(self.0, Node::Constant(_))
     }
 }
 

@@ -1,0 +1,184 @@
+//! `$group`, whole or in two phases. Groups come out in the order of their `_id`, so that how the input was spread over
+//! shards does not show.
+
+use std::ops::Range;
+
+use bson::raw::{RawBsonRef, RawDocument};
+use foldhash::{HashMap, HashSet};
+use shardine_wire::{Result, bail, error, fields};
+
+use super::accumulator::{Accumulator, State, malformed_partial};
+use super::{Sink, Stage, check_memory};
+use crate::expression::Value;
+use crate::expression::builder::Builder;
+use crate::{Expression, as_i64, encode_key, lookup};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Whole,
+    /// From documents to partial groups, which have the fields of the result with partial values.
+    Partial,
+    /// From partial groups to the result.
+    Merge,
+    /// From documents `{n}` that stand for that many inputs to the result of a group that only counts.
+    MergeCounts,
+}
+
+pub(super) struct Group {
+    phase: Phase,
+    id: Expression,
+    accumulators: Vec<(Box<str>, Accumulator)>,
+    table: Table,
+}
+
+#[derive(Default)]
+struct Table {
+    /// By the key of its `_id`, a group's position in `ids`.
+    positions: HashMap<Box<[u8]>, usize>,
+    ids: Vec<Value<'static>>,
+    /// For each group in turn, the state of each accumulator.
+    states: Vec<State>,
+    bytes: usize,
+    key: Vec<u8>,
+}
+
+impl Group {
+    pub fn parse(argument: RawBsonRef, phase: Phase) -> Result<Group> {
+        let (mut id, mut accumulators, mut names) = (None, Vec::new(), HashSet::default());
+        for (name, value) in fields(argument.as_document().ok_or_else(|| error!(15947, "$group takes a document"))?) {
+            match (name.as_str(), names.insert(name.as_str())) {
+                ("_id", true) => id = Some(parse_id(value)?),
+                ("_id", false) => bail!(15948, "$group has more than one _id"),
+                (name, true) => accumulators.push((name.into(), parse_field(name, value)?)),
+                (name, false) => bail!(16406, "the field '{name}' is given twice"),
+            }
+        }
+        let id = id.ok_or_else(|| error!(15955, "$group needs an _id"))?;
+        Ok(Group { phase, id, accumulators, table: Table::default() })
+    }
+
+    /// Whether the number of its inputs is all that it needs.
+    pub fn only_counts(&self) -> bool {
+        self.id.is_constant() && self.accumulators.iter().all(|(_, accumulator)| accumulator.is_count())
+    }
+
+    pub fn depends_on_order(&self) -> bool {
+        self.accumulators.iter().any(|(_, accumulator)| accumulator.depends_on_order())
+    }
+}
+
+fn parse_id(value: RawBsonRef) -> Result<Expression> {
+    if let RawBsonRef::Document(document) = value
+        && fields(document).any(|(name, value)| {
+            !name.as_str().starts_with('$') && (crate::is_number(value) || value.as_bool().is_some())
+        })
+    {
+        bail!(17390, "the _id of $group cannot include fields as a projection does");
+    }
+    Expression::parse(value)
+}
+
+fn parse_field(name: &str, value: RawBsonRef) -> Result<Accumulator> {
+    let mut operators = value.as_document().into_iter().flat_map(fields);
+    let Some((operator, argument)) = operators.next().filter(|(operator, _)| operator.as_str().starts_with('$')) else {
+        bail!(40234, "the field '{name}' of $group must be an accumulator");
+    };
+    if name.contains('.') {
+        bail!(40235, "the field '{name}' of $group has a dot");
+    }
+    if name.starts_with('$') {
+        bail!(40236, "the field '{name}' of $group starts with '$'");
+    }
+    if operators.next().is_some() {
+        bail!(40238, "the field '{name}' of $group must have only one accumulator");
+    }
+    Accumulator::parse(operator.as_str(), argument)
+}
+
+impl Table {
+    /// Applies `step` to each state of the group with this `_id`.
+    #[inline]
+    fn update(
+        &mut self,
+        id: RawBsonRef,
+        accumulators: &[(Box<str>, Accumulator)],
+        mut step: impl FnMut(&Accumulator, &mut State) -> Result<()>,
+    ) -> Result<()> {
+        self.key.clear();
+        encode_key(id, &mut self.key);
+        let position = self.positions.get(&self.key[..]).copied().unwrap_or_else(|| self.insert(id, accumulators));
+        for ((_, accumulator), state) in accumulators.iter().zip(&mut self.states[span(position, accumulators.len())]) {
+            self.bytes -= state.heap_bytes();
+            let outcome = step(accumulator, state);
+            self.bytes += state.heap_bytes();
+            outcome.and_then(|()| check_memory("grouping", self.bytes))?;
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, id: RawBsonRef, accumulators: &[(Box<str>, Accumulator)]) -> usize {
+        let (id, position) = (Value::copy_of(id), self.ids.len());
+        self.bytes += size_of::<(Box<[u8]>, usize, Value)>() + self.key.len() + id.heap_bytes();
+        for (_, accumulator) in accumulators {
+            let state = accumulator.start();
+            self.bytes += size_of::<State>() + state.heap_bytes();
+            self.states.push(state);
+        }
+        self.ids.push(id);
+        self.positions.insert(self.key[..].into(), position);
+        position
+    }
+}
+
+#[inline]
+fn span(position: usize, width: usize) -> Range<usize> {
+    position * width..(position + 1) * width
+}
+
+impl Stage for Group {
+    fn push(&mut self, document: &RawDocument, _: &mut Sink) -> Result<()> {
+        let Group { phase, id, accumulators, table } = self;
+        match phase {
+            Phase::Whole | Phase::Partial => {
+                table.update(id.evaluate(document)?.or_null(), accumulators, |accumulator, state| {
+                    accumulator.add(state, &accumulator.input.evaluate(document)?)
+                })?;
+            }
+            Phase::Merge => {
+                let mut values = fields(document).map(|(_, value)| value);
+                let mut next = || values.next().ok_or_else(malformed_partial);
+                table.update(next()?, accumulators, |_, state| state.merge(next()?))?;
+            }
+            Phase::MergeCounts => match lookup(document, "n").and_then(as_i64).ok_or_else(malformed_partial)? {
+                0 => {}
+                n => table.update(id.evaluate(document)?.or_null(), accumulators, |_, state| state.merge(n.into()))?,
+            },
+        }
+        check_memory("grouping", table.bytes)
+    }
+
+    fn finish(&mut self, sink: &mut Sink) -> Result<()> {
+        let table = std::mem::take(&mut self.table);
+        let mut groups: Vec<_> = table.positions.into_iter().collect();
+        if self.phase != Phase::Partial {
+            groups.sort_unstable();
+        }
+        let mut out = Builder::default();
+        for (_, position) in groups {
+            out.clear();
+            out.append_value("_id", &table.ids[position])?;
+            let states = &table.states[span(position, self.accumulators.len())];
+            for ((name, accumulator), state) in self.accumulators.iter().zip(states) {
+                let value = if self.phase == Phase::Partial { state.partial() } else { accumulator.result(state) };
+                out.append_value(&**name, &value?)?;
+            }
+            out.check_depth()?;
+            sink(out.finish())?;
+        }
+        Ok(())
+    }
+
+    fn is_blocking(&self) -> bool {
+        true
+    }
+}
