@@ -86,7 +86,9 @@ impl ArrayOperation {
     }
 
     pub fn pull(operand: RawBsonRef) -> Result<ArrayOperation> {
-        let has_operators = |document| fields(document).next().is_some_and(|(name, _)| is_path_operator(name.as_str()));
+        // MongoDB reads a condition that starts with `$not` as a whole filter, and so refuses it.
+        let tests_value = |name: &str| is_path_operator(name) && name != "$not";
+        let has_operators = |document| fields(document).next().is_some_and(|(name, _)| tests_value(name.as_str()));
         match operand {
             RawBsonRef::Document(condition) if !has_operators(condition) => {
                 pull_filter(condition).map(ArrayOperation::PullDocuments)

@@ -6,8 +6,9 @@ mod operation;
 mod tree;
 
 use bson::raw::{RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
-use shardine_wire::{Code, Result, bail, error, fields, items};
+use shardine_wire::{Code, Error, Result, bail, error, fields, items};
 
+use crate::Transform;
 use crate::element::{elements, lookup};
 use crate::filter::Filter;
 use crate::path::is_dbref_name;
@@ -23,6 +24,7 @@ pub struct Update(Form);
 enum Form {
     Operators(Tree),
     Replacement(RawDocumentBuf),
+    Pipeline(Transform),
 }
 
 impl Update {
@@ -36,7 +38,7 @@ impl Update {
             RawBsonRef::Array(_) if array_filters.is_some_and(|filters| items(filters).next().is_some()) => {
                 bail!(FailedToParse, "arrayFilters cannot be used with a pipeline")
             }
-            RawBsonRef::Array(_) => return Err(shardine_wire::Error::unsupported("updates with a pipeline")),
+            RawBsonRef::Array(stages) => Form::Pipeline(Transform::parse(stages)?),
             _ => bail!(FailedToParse, "an update is a document or a pipeline, not of type {}", type_name(update)),
         }))
     }
@@ -91,8 +93,7 @@ impl Update {
                 let new = tree.apply(old, matched_by)?;
                 let id = |document| elements(document).find(|element| element.name == b"_id");
                 if tree.touches("_id") && id(old).is_some_and(|old| Some(old) != id(&new)) {
-                    lookup(&new, "_id").map(check_id).transpose()?;
-                    bail!(ImmutableField, "the update would change the immutable field '_id'");
+                    return Err(id_changed());
                 }
                 Ok(new)
             }
@@ -102,8 +103,9 @@ impl Update {
                 {
                     bail!(DollarPrefixedFieldName, "a replacement cannot have the field '{name}': it starts with '$'");
                 }
-                replace(old, new)
+                replace(old, new, Timestamps::Fill)
             }
+            Form::Pipeline(transform) => replace(old, &transform.apply(old)?, Timestamps::Keep),
         }
     }
 }
@@ -113,11 +115,15 @@ fn is_reserved(name: &str) -> bool {
     name.starts_with('$') && !is_dbref_name(name)
 }
 
-fn replace(old: &RawDocument, new: &RawDocument) -> Result<RawDocumentBuf> {
+fn id_changed() -> Error {
+    error!(ImmutableField, "the update would change the immutable field '_id'")
+}
+
+fn replace(old: &RawDocument, new: &RawDocument, timestamps: Timestamps) -> Result<RawDocumentBuf> {
     let (old_id, new_id) = (lookup(old, "_id"), lookup(new, "_id"));
     new_id.map(check_id).transpose()?;
     if old_id.zip(new_id).is_some_and(|(old, new)| compare(old, new).is_ne()) {
-        bail!(ImmutableField, "the update would change the immutable field '_id'");
+        return Err(id_changed());
     }
-    Ok(with_id_first(new_id.or(old_id), new, Timestamps::Fill))
+    Ok(with_id_first(new_id.or(old_id), new, timestamps))
 }

@@ -84,6 +84,12 @@ impl Operation {
             Operation::Bit(steps) => steps.iter().try_fold(old.unwrap_or(RawBsonRef::Int32(0)), apply_bit)?,
             Operation::Array(operation) => return operation.apply(old, name, out),
         };
+        // Arithmetic that changes only the sign of a zero or the precision of a decimal is not a modification.
+        if matches!(self, Operation::Add(_) | Operation::Multiply(_))
+            && old.is_some_and(|old| old.element_type() == new.element_type() && compare(old, new).is_eq())
+        {
+            return Ok(Outcome::Keep);
+        }
         out.value(name, new);
         Ok(Outcome::Written)
     }
