@@ -1,4 +1,7 @@
-//! The hash of a hashed key. It is MongoDB's, bit for bit, so that chunk bounds mean the same in both.
+//! The hash of a hashed key. It is MongoDB's, so that chunk bounds mean the same in both, with one exception.
+//!
+//! MongoDB cuts off a double's fraction but rounds a decimal's, so that 1.5 has two hashes and a query for one misses
+//! the other. Here a decimal that equals a double hashes as that double, and **equal values always hash alike**.
 
 use bson::raw::{RawBsonRef, RawDocument};
 use md5::{Digest, Md5};
@@ -27,10 +30,8 @@ fn hash_element(name: Option<&str>, value: RawBsonRef, hasher: &mut Md5) {
     match value {
         RawBsonRef::Int32(integer) => hasher.update(i64::from(integer).to_le_bytes()),
         RawBsonRef::Int64(integer) => hasher.update(integer.to_le_bytes()),
-        // MongoDB's first conversion overflowed at exactly 2^63, and stored hashes have kept it that way.
-        RawBsonRef::Double(I64_END) => hasher.update(i64::MIN.to_le_bytes()),
-        RawBsonRef::Double(double) => hasher.update((double as i64).to_le_bytes()),
-        RawBsonRef::Decimal128(decimal) => hasher.update(round_saturating(decimal.into()).to_le_bytes()),
+        RawBsonRef::Double(double) => hasher.update(double_to_integer(double).to_le_bytes()),
+        RawBsonRef::Decimal128(decimal) => hasher.update(decimal_to_integer(decimal.into()).to_le_bytes()),
         RawBsonRef::String(text) => {
             hasher.update((text.len() as u32 + 1).to_le_bytes());
             hasher.update(text);
@@ -51,11 +52,24 @@ fn hash_fields(document: &RawDocument, hasher: &mut Md5) {
     hasher.update(0i32.to_le_bytes());
 }
 
-fn round_saturating(decimal: Decimal) -> i64 {
+fn double_to_integer(double: f64) -> i64 {
+    // MongoDB's first conversion overflowed at exactly 2^63, and stored hashes have kept it that way.
+    if double == I64_END { i64::MIN } else { double as i64 }
+}
+
+fn decimal_to_integer(decimal: Decimal) -> i64 {
     let (negative, rounded) = match decimal {
         Decimal::NaN => return 0,
         Decimal::Infinite { negative } => (negative, u64::MAX),
-        Decimal::Finite { negative, magnitude } => (negative, magnitude.rounded().unwrap_or(u64::MAX)),
+        Decimal::Finite { negative, magnitude } => {
+            // The two conversions can differ only for these, which spares the others a slow search for their double.
+            if let Some((_, true) | (0x8000_0000_0000_0000, _)) = magnitude.whole()
+                && let (double, true) = magnitude.floor_double()
+            {
+                return double_to_integer(if negative { -double } else { double });
+            }
+            (negative, magnitude.rounded().unwrap_or(u64::MAX))
+        }
     };
     if negative { 0i64.saturating_sub_unsigned(rounded) } else { 0i64.saturating_add_unsigned(rounded) }
 }
