@@ -2,12 +2,15 @@
 
 use bson::raw::{RawArray, RawBson, RawBsonRef, RawDocument, RawRegexRef};
 use bson::spec::ElementType;
-use shardine_wire::{Error, Result, bail, error, field, fields, items};
+use shardine_wire::{Code, Error, Result, bail, error, field, fields, items};
 
 use super::{Comparison, Node, Regex, Test};
 use crate::Expression;
-use crate::path::{check_length, is_dbref_name};
+use crate::path::{as_index, check_length, is_dbref_name};
 use crate::value::{as_i64, compare, element_type_name, is_number, is_truthy, truncate};
+
+/// A number in a path is tried both as an index and as a name, so each one can double the work of a match.
+const PATH_INDEXES_MAX: usize = 16;
 
 const UNSUPPORTED_TOP_OPERATORS: [&str; 3] = ["$where", "$text", "$jsonSchema"];
 const GEO_OPERATORS: [&str; 8] =
@@ -121,6 +124,9 @@ fn as_operators(value: RawBsonRef<'_>) -> Option<&RawDocument> {
 
 fn condition(path: &str, value: RawBsonRef) -> Result<Node> {
     check_length(path)?;
+    if path.len() > 2 * PATH_INDEXES_MAX && path.split('.').filter_map(as_index).count() > PATH_INDEXES_MAX {
+        return Err(Error::unsupported(format_args!("more than {PATH_INDEXES_MAX} numbers in the path of a filter")));
+    }
     match as_operators(value) {
         Some(document) => operators(path, document),
         None => Ok(Node::Path(path.into(), literal(value)?)),
@@ -150,7 +156,7 @@ fn operators(path: &str, document: &RawDocument) -> Result<Node> {
             "$ne" => comparison(Comparison::Equal, operand).map(node).map(not),
             "$nin" => membership("$nin", operand).map(node).map(not),
             "$exists" if !is_truthy(operand) => Ok(not(node(Test::Exists))),
-            "$regex" => regex(operand, field(document, "$options")).map(node),
+            "$regex" => regex(operand, document).map(node),
             "$options" if field(document, "$regex").is_some() => Ok(constant(true)),
             name => test(name, operand).map(node),
         }
@@ -247,8 +253,8 @@ fn item_match(operand: RawBsonRef) -> Result<Test> {
     })
 }
 
-fn regex(operand: RawBsonRef, options: Option<RawBsonRef>) -> Result<Test> {
-    let options = match options {
+fn regex(operand: RawBsonRef, operators: &RawDocument) -> Result<Test> {
+    let options = match field(operators, "$options") {
         Some(options) => options.as_str().ok_or_else(|| error!(BadValue, "$options takes a string"))?,
         None => "",
     };
@@ -256,7 +262,12 @@ fn regex(operand: RawBsonRef, options: Option<RawBsonRef>) -> Result<Test> {
         RawBsonRef::String(pattern) => Regex::new(pattern, options),
         RawBsonRef::RegularExpression(regex) if options.is_empty() => compile(regex),
         RawBsonRef::RegularExpression(regex) if regex.options.is_empty() => Regex::new(regex.pattern.as_str(), options),
-        RawBsonRef::RegularExpression(_) => bail!(51075, "options are given in both $regex and $options"),
+        RawBsonRef::RegularExpression(_) => {
+            let options_first =
+                fields(operators).take_while(|(name, _)| *name != "$regex").any(|(name, _)| name == "$options");
+            let code = Code(if options_first { 51074 } else { 51075 });
+            return Err(Error::new(code, "options are given in both $regex and $options"));
+        }
         _ => bail!(BadValue, "$regex takes a string or a regular expression"),
     };
     Ok(Test::Regex(Box::new(regex?)))
