@@ -1,0 +1,6 @@
+//! Properties that hold for all values, checked on seeded random ones. A failure prints its inputs.
+
+mod bounds;
+mod generator;
+mod keys;
+mod ranges;
