@@ -15,6 +15,8 @@ mod pipeline;
 mod proposal;
 mod raft;
 mod replica;
+#[cfg(test)]
+mod tests;
 mod view;
 mod writer;
 

@@ -57,7 +57,8 @@ impl Workers {
         for (name, run) in [("flush", run_flushes as fn(&Engine) -> _), ("compaction", run_compactions)] {
             let (engine, folder) = (engine.clone(), folder.clone());
             workers.threads.push(workers.engine.health.spawn(name, move || {
-                let _locked = folder;
+                // The engine deletes its outdated tables when it is dropped, so the lock is dropped after it.
+                let (_locked, engine) = (folder, engine);
                 run(&engine)
             })?);
         }
