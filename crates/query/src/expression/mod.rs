@@ -35,6 +35,16 @@ impl Expression {
         self.0.evaluate(Scope { root: document, innermost: None })
     }
 
+    /// Makes `{a: x}` give `{a: null}` where `x` is missing, as MongoDB does for the `_id` of a group with one field.
+    pub(crate) fn with_lone_field_never_missing(mut self) -> Expression {
+        if let Node::Object(fields) = &mut self.0
+            && let [(_, node)] = &mut fields[..]
+        {
+            *node = Node::OrNull(Box::new(std::mem::replace(node, Node::Absent)));
+        }
+        self
+    }
+
     pub(crate) fn is_constant(&self) -> bool {
         matches!(self.0, Node::Constant(_))
     }
@@ -51,6 +61,8 @@ enum Node {
     Variable(usize, Option<Box<str>>),
     Object(Vec<(Box<str>, Node)>),
     Array(Vec<Node>),
+    /// Null in place of a missing value.
+    OrNull(Box<Node>),
     Call(&'static Operator, Vec<Node>),
 }
 
@@ -90,6 +102,9 @@ impl Node {
             Node::Variable(distance, Some(path)) => read_within(scope.variable(*distance), path),
             Node::Object(fields) => build_object(fields, scope),
             Node::Array(nodes) => build_array(nodes, scope),
+            Node::OrNull(node) => {
+                node.evaluate(scope).map(|value| if let Value::Missing = value { Value::NULL } else { value })
+            }
             Node::Call(operator, arguments) => (operator.evaluate)(&Call { operator, arguments, scope }),
         }
     }

@@ -30,6 +30,17 @@ pub(crate) fn quantize(number: Decimal128, exponent: i32, rounding: Rounding) ->
     if number.is_finite() { context.quantize(number, from_text(&format!("1e{exponent}"))) } else { number }
 }
 
+/// `dec` gives up on a quotient of more than 34 digits, so a large dividend is first reduced by multiples of the divisor.
+pub(crate) fn remainder(mut dividend: Decimal128, divisor: Decimal128) -> Decimal128 {
+    if dividend.is_finite() && divisor.is_finite() {
+        let magnitude = |number: Decimal128| number.exponent() + number.digits() as i32;
+        for scale in (1..magnitude(dividend) - magnitude(divisor)).rev().step_by(DIGITS_MAX - 2) {
+            dividend %= from_text(&format!("{}e{}", divisor.coefficient(), divisor.exponent() + scale));
+        }
+    }
+    dividend % divisor
+}
+
 /// Applies a function that only the wide form has, at the precision of a decimal128.
 pub(crate) fn apply(number: Decimal128, function: impl FnOnce(&mut Context<Wide>, &mut Wide)) -> Decimal128 {
     let mut context = Context::<Wide>::default();

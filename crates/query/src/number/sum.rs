@@ -44,16 +44,13 @@ impl Sum {
     }
 
     pub fn total(&self) -> Number {
-        let binary = self.binary_total();
-        let Some(mut decimals) = self.decimals.clone() else { return binary };
-        decimals.add(match binary {
+        let Some(mut decimals) = self.decimals.clone() else { return self.binary_total() };
+        decimals.add(decimal::from_text(&self.integers.to_string()));
+        for part in self.doubles.iter().flat_map(DoubleSum::leading_parts) {
             // Padding to 34 digits must not show in the result, so the zeros go again.
-            Number::Double(number) if number.fract() != 0.0 => {
-                dec::Context::<dec::Decimal128>::default().reduce(decimal::from_double(number, decimal::DIGITS_MAX))
-            }
-            Number::Double(number) => decimal::from_text(&format!("{number:.0}")),
-            integer => integer.to_decimal(),
-        });
+            let padded = decimal::from_double(part, decimal::DIGITS_MAX);
+            decimals.add(dec::Context::<dec::Decimal128>::default().reduce(padded));
+        }
         decimals.rounded().into()
     }
 
@@ -118,6 +115,10 @@ impl Spread {
             parts.iter().for_each(|right| scatter.add_product(-left, *right));
         }
         let variance = scatter.rounded() / self.count as f64 / freedom as f64;
+        if !variance.is_finite() && self.terms.special == 0.0 {
+            // The terms are finite, and their squares overflowed.
+            return Some(if self.count == 1 { 0.0 } else { f64::INFINITY });
+        }
         Some(if variance < 0.0 { 0.0 } else { variance.sqrt() })
     }
 
@@ -230,7 +231,11 @@ impl DoubleSum {
         let mut rest = self.clone();
         std::array::from_fn(|_| {
             let part = rest.rounded();
-            rest.add(-part);
+            if part.is_finite() {
+                rest.add(-part)
+            } else {
+                rest = DoubleSum::default()
+            }
             part
         })
     }

@@ -11,7 +11,7 @@ use super::accumulator::{Accumulator, State, malformed_partial};
 use super::{Sink, Stage, check_memory};
 use crate::expression::Value;
 use crate::expression::builder::Builder;
-use crate::{Expression, as_i64, encode_key, lookup};
+use crate::{Expression, as_i64, encode_key, is_number, lookup};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -69,13 +69,12 @@ impl Group {
 
 fn parse_id(value: RawBsonRef) -> Result<Expression> {
     if let RawBsonRef::Document(document) = value
-        && fields(document).any(|(name, value)| {
-            !name.as_str().starts_with('$') && (crate::is_number(value) || value.as_bool().is_some())
-        })
+        && fields(document)
+            .any(|(name, value)| !name.as_str().starts_with('$') && (is_number(value) || value.as_bool().is_some()))
     {
         bail!(17390, "the _id of $group cannot include fields as a projection does");
     }
-    Expression::parse(value)
+    Expression::parse(value).map(Expression::with_lone_field_never_missing)
 }
 
 fn parse_field(name: &str, value: RawBsonRef) -> Result<Accumulator> {

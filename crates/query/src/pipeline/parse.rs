@@ -2,7 +2,7 @@
 
 use bson::raw::{RawBsonRef, RawDocument};
 use bson::rawdoc;
-use shardine_wire::{Doc, Error, Result, bail, error, fields};
+use shardine_wire::{Code, Doc, Error, Result, bail, error, fields};
 
 use super::Stage;
 use super::distinct::PathValues;
@@ -95,7 +95,7 @@ fn sort_by_count(key: RawBsonRef) -> Result<[Doc; 2]> {
         _ => ("", 40149),
     };
     if !lead.starts_with('$') {
-        return Err(Error::new(shardine_wire::Code(code), "$sortByCount takes a $path or an operator"));
+        return Err(Error::new(Code(code), "$sortByCount takes a $path or an operator"));
     }
     Ok([counting_group(key, "count")?, rawdoc! {"$sort": {"count": -1}}.into()])
 }

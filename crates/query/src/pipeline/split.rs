@@ -12,7 +12,7 @@ use super::parse::{
 use super::reshape::Reshape;
 use super::stages::Sample;
 use crate::expression::builder::Builder;
-use crate::{Projection, Sort};
+use crate::{Filter, Projection, Sort};
 
 /// Each shard selects by `filter`, in `sort` order, at most `limit` documents, and runs `shard_stages` over them. The
 /// router merges the shards' streams and runs `router_stages`. A shard may do its part in any number of pieces.
@@ -52,8 +52,7 @@ impl SplitPipeline {
         if path.contains('\0') {
             bail!(31032, "the key of distinct cannot have a NUL");
         }
-        crate::check_field_path(path)?;
-        crate::Filter::parse(&filter)?;
+        Filter::parse(&filter)?;
         let group = rawdoc! {"_id": "$v"};
         Ok(SplitPipeline {
             filter,

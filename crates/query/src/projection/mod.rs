@@ -44,12 +44,12 @@ impl Projection {
         let mut projected = Builder::default();
         self.tree.write(document, &mut projected)?;
         let projected = projected.finish();
-        let position = filter.matched_position(document, split_first(path).0)?;
-        let Some(position) = position else { bail!(51246, "the filter matched no array item for '{path}.$'") };
         let Reached::Array(array, rest) = follow(projected, path) else {
             out.copy_all(projected);
             return Ok(());
         };
+        let position = filter.matched_position(document, split_first(path).0)?;
+        let Some(position) = position else { bail!(51246, "the filter matched no array item for '{path}.$'") };
         let item = items(array).nth(position);
         let item = item.ok_or_else(|| error!(51247, "the array at '{path}' has no item where the filter matched"))?;
         let array_path = &path[..path.len() - rest.map_or(0, |rest| rest.len() + 1)];

@@ -88,6 +88,7 @@ struct Parser {
     keeps_id: Option<bool>,
     positional: Option<String>,
     has_first_match: bool,
+    has_slice: bool,
 }
 
 impl Parser {
@@ -131,7 +132,10 @@ impl Parser {
         if self.is_find && fields(document).count() == 1 {
             match (operator, slice(argument)) {
                 ("$elemMatch", _) => return self.first_match(path, value, argument),
-                ("$slice", Some(slice)) => return Ok(slice),
+                ("$slice", Some(slice)) => {
+                    self.has_slice = true;
+                    return Ok(slice);
+                }
                 _ => {}
             }
         }
@@ -173,7 +177,7 @@ impl Parser {
     }
 
     fn finish(mut self) -> Result<Tree> {
-        let includes = self.has_first_match || self.keeps_id == Some(true);
+        let includes = self.keeps_id == Some(true) || (self.has_first_match && !self.has_slice);
         let mode = self.mode.unwrap_or(if includes { Mode::Include } else { Mode::Exclude });
         let is_named = self.top.position(b"_id").is_some();
         let is_listed = match self.keeps_id {

@@ -116,7 +116,7 @@ fn remainder(call: &Call, dividend: Number, divisor: Number) -> Result<Number> {
             Ok(Number::integer(left % right, wide).expect("a remainder is nearer zero than its divisor"))
         }
         (Promoted::Doubles(left, right), _) => Ok(Number::Double(left % right)),
-        (Promoted::Decimals(left, right), _) => Ok((left % right).into()),
+        (Promoted::Decimals(left, right), _) => Ok(decimal::remainder(left, right).into()),
     }
 }
 

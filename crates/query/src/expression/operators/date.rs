@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$millisecond", PART, |call| part(call, |date| date.millisecond().into())),
     operator("$isoDayOfWeek", PART, |call| part(call, |date| date.weekday().to_monday_one_offset().into())),
     operator("$isoWeek", PART, |call| part(call, |date| date.date().iso_week_date().week().into())),
-    operator("$isoWeekYear", PART, |call| part(call, |date| date.date().iso_week_date().year().into())),
+    operator("$isoWeekYear", PART, |call| part(call, |date| date.date().iso_week_date().year().into()).map(to_int64)),
     operator("$dateToString", TO_STRING, to_string),
     operator("$dateToParts", TO_PARTS, to_parts),
     operator("$dateTrunc", TRUNCATE, truncate),
@@ -154,6 +154,10 @@ fn part(call: &Call, read: fn(&Zoned) -> i32) -> Result<Value<'static>> {
     Ok(read(&local(call, date, zone(call, or_return_null!(name))?, 16006)?).into())
 }
 
+fn to_int64(part: Value<'static>) -> Value<'static> {
+    part.get().and_then(as_i64).map_or(Value::NULL, Value::from)
+}
+
 /// Weeks start on Sunday, and the days before a year's first Sunday are in week zero.
 pub(super) fn week(date: &Zoned) -> i32 {
     (i32::from(date.day_of_year()) + 6 - i32::from(date.weekday().to_sunday_zero_offset())) / 7
@@ -229,7 +233,7 @@ fn with_unit(
 }
 
 fn truncate<'a>(call: &Call<'a>) -> Result<Value<'a>> {
-    with_unit(call, 5439012, call.value_or(3, 1)?, |date, unit, size| {
+    with_unit(call, 5166307, call.value_or(3, 1)?, |date, unit, size| {
         let size = as_i64(size).ok_or_else(|| call.error(5439017, "takes a whole binSize"))?;
         if size < 1 {
             return Err(call.error(5439018, "takes a positive binSize"));

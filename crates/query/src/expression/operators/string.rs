@@ -123,7 +123,7 @@ fn pattern<'v>(call: &Call, value: RawBsonRef<'v>, code: i32) -> Result<&'v str>
 fn split<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let (text, separator) = (call.value(0)?, call.value(1)?);
     let (text, separator) = (or_return_null!(text), or_return_null!(separator));
-    match (call.string(text, 40085)?, pattern(call, separator, 10503900)?) {
+    match (call.string(text, 40085)?, pattern(call, separator, 40086)?) {
         (_, "") => Err(call.error(40087, "needs a separator that is not empty")),
         (text, separator) => Builder::array_of(text.split(separator).map(RawBsonRef::String)),
     }
@@ -139,7 +139,7 @@ fn trim(call: &Call, cut: for<'t> fn(&'t str, &dyn Fn(char) -> bool) -> &'t str)
 fn replace(call: &Call, times: usize) -> Result<Value<'static>> {
     let (text, old, new) = (call.value(0)?, call.value(1)?, call.value(2)?);
     let text = text.present().map(|text| call.string(text, 10503904)).transpose()?;
-    let old = old.present().map(|old| pattern(call, old, 10503901)).transpose()?;
+    let old = old.present().map(|old| pattern(call, old, 10503903)).transpose()?;
     let new = new.present().map(|new| call.string(new, 10503902)).transpose()?;
     let (Some(text), Some(old), Some(new)) = (text, old, new) else { return Ok(Value::NULL) };
     check_size(text.matches(old).take(times).count() * new.len())?;
