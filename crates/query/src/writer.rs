@@ -1,6 +1,6 @@
 //! Builds a document from parts of others, copying untouched fields as bytes.
 
-use bson::raw::{RawBsonRef, RawDocumentBuf};
+use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf};
 use bson::spec::ElementType;
 
 use crate::element::{Element, with_payload};
@@ -24,6 +24,12 @@ impl Writer {
         self.0.len()
     }
 
+    /// Starts another document in the same memory.
+    pub fn clear(&mut self) {
+        self.0.truncate(4);
+    }
+
+    #[inline]
     fn header(&mut self, kind: u8, name: &[u8]) {
         self.0.push(kind);
         self.0.extend_from_slice(name);
@@ -36,6 +42,11 @@ impl Writer {
         self.0.extend_from_slice(element.payload);
     }
 
+    pub fn copy_all(&mut self, document: &RawDocument) {
+        let bytes = document.as_bytes();
+        self.0.extend_from_slice(&bytes[4..bytes.len() - 1]);
+    }
+
     pub fn value(&mut self, name: &[u8], value: RawBsonRef) {
         self.header(value.element_type() as u8, name);
         match value {
@@ -44,6 +55,7 @@ impl Writer {
             RawBsonRef::Int32(integer) => self.0.extend(integer.to_le_bytes()),
             RawBsonRef::Int64(integer) => self.0.extend(integer.to_le_bytes()),
             RawBsonRef::Double(double) => self.0.extend(double.to_le_bytes()),
+            RawBsonRef::DateTime(date) => self.0.extend(date.timestamp_millis().to_le_bytes()),
             RawBsonRef::ObjectId(id) => self.0.extend(id.bytes()),
             RawBsonRef::String(text) => {
                 self.0.extend((text.len() as u32 + 1).to_le_bytes());
@@ -88,8 +100,19 @@ impl Writer {
         self.0[start..].rotate_left(element_bytes);
     }
 
-    pub fn finish(mut self) -> RawDocumentBuf {
+    /// Ends the document and lends it. [`Writer::clear`] or [`Writer::reopen`] must come before any other use.
+    pub fn end(&mut self) -> &RawDocument {
         self.close(Open { element_start: 0, payload_start: 0 });
+        RawDocument::from_bytes(&self.0).expect("its length and terminator were just written")
+    }
+
+    /// Takes back [`Writer::end`].
+    pub fn reopen(&mut self) {
+        self.0.pop();
+    }
+
+    pub fn finish(mut self) -> RawDocumentBuf {
+        self.end();
         RawDocumentBuf::from_bytes(self.0).expect("its length and terminator were just written")
     }
 }

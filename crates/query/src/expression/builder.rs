@@ -1,11 +1,12 @@
-//! Writes documents and arrays as bytes, and bounds the size and depth of everything that a query computes.
+//! Writes what a query computes: numbers the items of its arrays, and bounds its size and depth.
 
 use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf};
 use bson::spec::ElementType;
 use shardine_wire::{Result, bail};
 
 use super::Value;
-use crate::element::{Element, elements, with_payload};
+use crate::element::{Element, elements};
+use crate::writer::{IndexName, Open, Writer};
 
 /// A value between stages may be larger than a stored document, as long as a later stage cuts it down.
 const VALUE_BYTES_MAX: usize = 64 * 1024 * 1024;
@@ -19,8 +20,8 @@ const LEVEL_BYTES_MIN: usize = 7;
 /// Enough for most computed values, so that few grow.
 const INITIAL_BYTES: usize = 128;
 
-pub(crate) const DOCUMENT: u8 = ElementType::EmbeddedDocument as u8;
-pub(crate) const ARRAY: u8 = ElementType::Array as u8;
+pub(crate) const DOCUMENT: ElementType = ElementType::EmbeddedDocument;
+pub(crate) const ARRAY: ElementType = ElementType::Array;
 
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > VALUE_BYTES_MAX {
@@ -33,31 +34,32 @@ fn is_deeper(document: &RawDocument, depth: usize) -> bool {
     if document.as_bytes().len() < depth * LEVEL_BYTES_MIN {
         return false;
     }
-    depth == 0 || elements(document).filter_map(container).any(|nested| is_deeper(nested, depth - 1))
+    depth == 0
+        || elements(document)
+            .filter_map(|element| contents(element, DOCUMENT).or(contents(element, ARRAY)))
+            .any(|nested| is_deeper(nested, depth - 1))
 }
 
-/// The contents of an element that is a document or an array.
+/// What is in an element, if it is of this kind: a [`DOCUMENT`] or an [`ARRAY`].
 #[inline]
-pub(crate) fn container(element: Element<'_>) -> Option<&RawDocument> {
-    matches!(element.kind, DOCUMENT | ARRAY).then(|| RawDocument::from_bytes(element.payload).ok())?
+pub(crate) fn contents(element: Element<'_>, kind: ElementType) -> Option<&RawDocument> {
+    (element.kind == kind as u8).then(|| RawDocument::from_bytes(element.payload).ok())?
 }
 
-/// A document or array that has been opened and not yet closed.
-#[derive(Clone, Copy)]
-struct Level {
-    start: usize,
-    /// The next index, in an array.
-    index: Option<u32>,
-}
-
-/// The level to return to when a nested one is closed.
+/// What to return to when a nested document or array is closed.
 #[must_use]
-pub(crate) struct Parent(Level);
+pub(crate) struct Parent {
+    open: Open,
+    index: Option<usize>,
+}
 
 /// In an array, the names that are given are replaced by indexes.
 pub(crate) struct Builder {
-    bytes: Vec<u8>,
-    level: Level,
+    writer: Writer,
+    /// The next index, in an array.
+    index: Option<usize>,
+    /// The holder of what [`Builder::value`] started.
+    holder: Option<Parent>,
 }
 
 impl Default for Builder {
@@ -67,19 +69,15 @@ impl Default for Builder {
 }
 
 impl Builder {
-    const TOP: Level = Level { start: 0, index: None };
-
     /// Starts a document, for [`Builder::finish`] or [`Builder::into_document`].
     pub fn with_capacity(bytes: usize) -> Builder {
-        let mut bytes = Vec::with_capacity(bytes);
-        bytes.extend([0; 4]);
-        Builder { bytes, level: Builder::TOP }
+        Builder { writer: Writer::with_capacity(bytes), index: None, holder: None }
     }
 
     /// Starts a [`DOCUMENT`] or an [`ARRAY`], for [`Builder::into_value`].
-    pub fn value(kind: u8) -> Builder {
+    pub fn value(kind: ElementType) -> Builder {
         let mut builder = Builder::default();
-        let _top = builder.open(kind, b"");
+        builder.holder = Some(builder.open(kind, b""));
         builder
     }
 
@@ -90,20 +88,20 @@ impl Builder {
     }
 
     pub(super) fn holder_of(value: RawBsonRef) -> RawDocumentBuf {
-        let mut holder = Builder::with_capacity(32);
-        holder.write(b"", value);
-        holder.into_document()
+        let mut holder = Writer::with_capacity(32);
+        holder.value(b"", value);
+        holder.finish()
     }
 
     /// Starts another document in the same memory.
     pub fn clear(&mut self) {
-        self.bytes.truncate(4);
-        self.level = Builder::TOP;
+        self.writer.clear();
+        self.index = None;
     }
 
     #[inline]
     pub fn append(&mut self, name: impl AsRef<[u8]>, value: RawBsonRef) -> Result<()> {
-        self.write(name.as_ref(), value);
+        self.named(name.as_ref(), |writer, name| writer.value(name, value));
         self.check_size()
     }
 
@@ -122,102 +120,60 @@ impl Builder {
     /// Appends an element of an existing document, whose size is therefore already bounded.
     #[inline]
     pub fn copy(&mut self, element: Element) {
-        self.write_header(element.kind, element.name);
-        self.bytes.extend_from_slice(element.payload);
+        self.named(element.name, |writer, name| writer.copy(Element { name, ..element }));
     }
 
     /// Appends every field of an existing document. Not for an array, whose names it would not renumber.
     pub fn copy_all(&mut self, document: &RawDocument) {
-        let bytes = document.as_bytes();
-        self.bytes.extend_from_slice(&bytes[4..bytes.len() - 1]);
+        self.writer.copy_all(document);
     }
 
     #[inline]
     pub fn check_size(&self) -> Result<()> {
-        check_size(self.bytes.len())
+        check_size(self.writer.size())
     }
 
     /// Checks the document so far, in which nothing nested may be open.
     pub fn check_depth(&mut self) -> Result<()> {
-        let is_too_deep = is_deeper(self.finish(), DEPTH_MAX);
-        self.bytes.pop();
+        let is_too_deep = is_deeper(self.writer.end(), DEPTH_MAX);
+        self.writer.reopen();
         if is_too_deep {
             bail!(Overflow, "a computed value may nest at most {DEPTH_MAX} deep");
         }
         Ok(())
     }
 
-    pub fn open(&mut self, kind: u8, name: &[u8]) -> Parent {
-        self.write_header(kind, name);
-        let nested = Level { start: self.bytes.len(), index: (kind == ARRAY).then_some(0) };
-        self.bytes.extend([0; 4]);
-        Parent(std::mem::replace(&mut self.level, nested))
+    pub fn open(&mut self, kind: ElementType, name: &[u8]) -> Parent {
+        let open = self.named(name, |writer, name| writer.open(kind, name));
+        Parent { open, index: std::mem::replace(&mut self.index, (kind == ARRAY).then_some(0)) }
     }
 
     pub fn close(&mut self, parent: Parent) {
-        self.bytes.push(0);
-        let start = std::mem::replace(&mut self.level, parent.0).start;
-        let length = (self.bytes.len() - start) as u32;
-        self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        self.writer.close(parent.open);
+        self.index = parent.index;
     }
 
     /// Ends the document. The builder must be cleared before it is used again.
     pub fn finish(&mut self) -> &RawDocument {
-        self.close(Parent(Builder::TOP));
-        RawDocument::from_bytes(&self.bytes).expect("the frame was just written")
+        self.writer.end()
     }
 
-    pub fn into_document(mut self) -> RawDocumentBuf {
-        self.finish();
-        RawDocumentBuf::from_bytes(self.bytes).expect("the frame was just written")
+    pub fn into_document(self) -> RawDocumentBuf {
+        self.writer.finish()
     }
 
     pub fn into_value(mut self) -> Result<Value<'static>> {
-        self.close(Parent(Builder::TOP));
+        let holder = self.holder.take().expect("the builder was started as a value");
+        self.close(holder);
         self.check_size()?;
         self.check_depth()?;
         Ok(Value::Owned(self.into_document()))
     }
 
     #[inline]
-    fn write_header(&mut self, kind: u8, name: &[u8]) {
-        self.bytes.push(kind);
-        match &mut self.level.index {
-            None => self.bytes.extend_from_slice(name),
-            Some(index) => {
-                write_digits(*index, &mut self.bytes);
-                *index += 1;
-            }
-        }
-        self.bytes.push(0);
+    fn named<T>(&mut self, name: &[u8], write: impl FnOnce(&mut Writer, &[u8]) -> T) -> T {
+        let Some(index) = self.index else { return write(&mut self.writer, name) };
+        self.index = Some(index + 1);
+        write(&mut self.writer, IndexName::new(index).as_bytes())
     }
-
-    fn write(&mut self, name: &[u8], value: RawBsonRef) {
-        self.write_header(value.element_type() as u8, name);
-        let bytes = &mut self.bytes;
-        match value {
-            RawBsonRef::Null => {}
-            RawBsonRef::Boolean(value) => bytes.push(value.into()),
-            RawBsonRef::Int32(value) => bytes.extend(value.to_le_bytes()),
-            RawBsonRef::Int64(value) => bytes.extend(value.to_le_bytes()),
-            RawBsonRef::Double(value) => bytes.extend(value.to_le_bytes()),
-            RawBsonRef::DateTime(value) => bytes.extend(value.timestamp_millis().to_le_bytes()),
-            RawBsonRef::ObjectId(value) => bytes.extend(value.bytes()),
-            RawBsonRef::Document(value) => bytes.extend_from_slice(value.as_bytes()),
-            RawBsonRef::Array(value) => bytes.extend_from_slice(value.as_bytes()),
-            RawBsonRef::String(value) => {
-                bytes.extend((value.len() as u32 + 1).to_le_bytes());
-                bytes.extend_from_slice(value.as_bytes());
-                bytes.push(0);
-            }
-            rare => with_payload(rare, |payload| bytes.extend_from_slice(payload)),
-        }
-    }
-}
-
-fn write_digits(number: u32, out: &mut Vec<u8>) {
-    if number >= 10 {
-        write_digits(number / 10, out);
-    }
-    out.push(b'0' + (number % 10) as u8);
 }

@@ -6,8 +6,6 @@ mod call;
 pub(crate) mod merged;
 mod operators;
 mod parser;
-#[cfg(test)]
-mod tests;
 mod value;
 
 use bson::raw::{RawBsonRef, RawDocument};

@@ -12,7 +12,7 @@ use self::tree::Tree;
 use crate::Filter;
 use crate::element::elements;
 use crate::expression::Value;
-use crate::expression::builder::{Builder, DOCUMENT, container};
+use crate::expression::builder::{Builder, DOCUMENT, contents};
 use crate::path::{Reached, follow, split_first};
 
 /// The projection of a `find` or a `findAndModify`.
@@ -71,7 +71,7 @@ pub(crate) fn write_replacing(document: &RawDocument, path: &str, value: &Value,
     for element in elements(document) {
         if !found && element.name == name.as_bytes() {
             found = true;
-            write(container(element).filter(|_| element.kind == DOCUMENT), out)?;
+            write(contents(element, DOCUMENT), out)?;
         } else {
             out.copy(element);
         }

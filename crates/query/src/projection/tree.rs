@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::empty_document;
 use crate::element::{Element, elements};
-use crate::expression::builder::{ARRAY, Builder, DOCUMENT, container};
+use crate::expression::builder::{ARRAY, Builder, DOCUMENT, contents};
 use crate::path::split_first;
 use crate::{Expression, Filter, lookup};
 
@@ -151,14 +151,15 @@ impl Walk<'_> {
 
     /// A path goes on into each item of an array. Computing a field within a scalar makes it a document.
     fn nested(&mut self, level: &Level, element: Element) -> Result<()> {
-        match container(element) {
-            Some(array) if element.kind == ARRAY => {
-                let parent = self.out.open(ARRAY, element.name);
-                for item in elements(array) {
-                    self.nested(level, item)?;
-                }
-                self.out.close(parent);
+        if let Some(array) = contents(element, ARRAY) {
+            let parent = self.out.open(ARRAY, element.name);
+            for item in elements(array) {
+                self.nested(level, item)?;
             }
+            self.out.close(parent);
+            return Ok(());
+        }
+        match contents(element, DOCUMENT) {
             Some(document) => self.document(level, element.name, document)?,
             None if level.computes => self.document(level, element.name, empty_document())?,
             None if self.mode == Mode::Include => {}
@@ -175,7 +176,7 @@ impl Walk<'_> {
     }
 
     fn slice(&mut self, element: Element, skip: i32, count: usize) {
-        let Some(array) = container(element).filter(|_| element.kind == ARRAY) else { return self.out.copy(element) };
+        let Some(array) = contents(element, ARRAY) else { return self.out.copy(element) };
         let skip =
             usize::try_from(skip).unwrap_or_else(|_| elements(array).count().saturating_add_signed(skip as isize));
         let parent = self.out.open(ARRAY, element.name);
