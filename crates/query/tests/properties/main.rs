@@ -1,6 +1,8 @@
 //! Properties that hold for all values, checked on seeded random ones. A failure prints its inputs.
 
 mod bounds;
+mod expressions;
 mod generator;
 mod keys;
 mod ranges;
+mod split;

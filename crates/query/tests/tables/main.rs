@@ -1,5 +1,6 @@
 //! Tables of cases that MongoDB 8.3 answered. Each line is a case, `inputs => answer`, and an error is answered by its code.
 
+mod aggregation;
 mod notation;
 
 use bson::raw::{RawDocument, RawDocumentBuf};
