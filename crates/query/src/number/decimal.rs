@@ -30,7 +30,7 @@ pub(crate) fn quantize(number: Decimal128, exponent: i32, rounding: Rounding) ->
     if number.is_finite() { context.quantize(number, from_text(&format!("1e{exponent}"))) } else { number }
 }
 
-/// `dec` gives up on a quotient of more than 34 digits, so a large dividend is first reduced by multiples of the divisor.
+/// `dec` gives up on a quotient of more than 34 digits, so a large dividend is reduced in steps.
 pub(crate) fn remainder(mut dividend: Decimal128, divisor: Decimal128) -> Decimal128 {
     if dividend.is_finite() && divisor.is_finite() {
         let magnitude = |number: Decimal128| number.exponent() + number.digits() as i32;

@@ -102,7 +102,7 @@ fn run(stages: &[Doc], inputs: &[Doc]) -> Vec<Doc> {
     outputs
 }
 
-/// Does what the shards and the router do. Ties go to the earlier piece, as they do when the pieces are laid end to end.
+/// Does what the shards and the router do. Ties go to the earlier piece, as in their concatenation.
 fn run_split(split: &SplitPipeline, pieces: &[Vec<Doc>]) -> Vec<Doc> {
     let filter = Filter::parse(&split.filter).unwrap();
     let sort = Sort::parse(&split.sort.clone().unwrap_or_default()).unwrap();
