@@ -42,6 +42,8 @@ impl Member {
         let config = Config {
             // A lone member has nobody to time out on, and without ticks it sleeps while idle.
             enable_tick: false,
+            // `take_lead` starts the one election, which another would only void.
+            enable_elect: false,
             enable_leader_restore: Some(false),
             // Raft purges behind its snapshots, and we take one after each flush.
             snapshot_policy: SnapshotPolicy::Never,
