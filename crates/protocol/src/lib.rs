@@ -1,1 +1,113 @@
-//! The requests that routers, shards and the config node send each other.
+//! The requests that routers, shards and the config node send each other, and their replies.
+//!
+//! Two error codes are refusals, which promise that nothing was done and ask the router to try again: `StaleConfig`
+//! (the shard's chunks are not what the router took them for) and `WriteConflict` (writes there are held for a moment).
+
+pub mod admin;
+pub mod control;
+mod links;
+pub mod read;
+pub mod write;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use shardine_catalog::{CatalogUpdate, CollectionId};
+use shardine_query::RangeSet;
+use shardine_wire::link::{Request, decode, encode};
+use shardine_wire::{Doc, Result, error};
+
+pub use links::ShardLinks;
+
+/// The keys that a request is about: those of `ranges` that the shard owns.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scope {
+    pub collection: CollectionId,
+    pub ranges: RangeSet,
+    /// The shard's version in the chunk map that the request was routed by.
+    pub version: u32,
+    /// No other shard was asked about `ranges`. One that owns them all may then answer whatever its version, so that a
+    /// move does not disturb requests for other chunks.
+    pub sole: bool,
+}
+
+/// A node's answer to one kind of request.
+pub trait Handle<R: Request> {
+    fn handle(self: &Arc<Self>, request: R) -> impl Future<Output = Result<R::Reply>> + Send;
+}
+
+macro_rules! requests {
+    ($(#[$doc:meta])* $answer:ident { $($tag:literal: $request:ty => $reply:ty,)* }) => {
+        $(impl Request for $request {
+            const TAG: u8 = $tag;
+            type Reply = $reply;
+        })*
+
+        $(#[$doc])*
+        pub async fn $answer<Node: $(Handle<$request> +)*>(node: Arc<Node>, message: Bytes) -> Vec<u8> {
+            match message.split_first() {
+                $(Some(($tag, request)) => match decode::<$request>(request) {
+                    // Boxed, so that a point read does not pay for the size of a migration's future.
+                    Ok(request) => encode(&Box::pin(node.handle(request)).await),
+                    Err(error) => encode(&Result::<()>::Err(error)),
+                },)*
+                _ => encode(&Result::<()>::Err(error!(ProtocolError, "the request is for another kind of node"))),
+            }
+        }
+    };
+}
+
+requests! {
+    /// Decodes a request to a shard, and encodes its answer.
+    answer_as_shard {
+        1: read::Query => read::Batch,
+        2: read::ReadHeld => read::Batch,
+        3: read::ReleaseHeld => (),
+        4: read::Explain => Doc,
+        5: read::Measure => read::Measurements,
+        10: write::Insert => Vec<write::Failure>,
+        11: write::Modify => Vec<write::Outcome>,
+        12: write::Probe => write::Probed,
+        19: control::Identify => Option<control::Join>,
+        20: control::Join => (),
+        21: control::Settle => (),
+        22: control::BuildIndexes => (),
+        23: control::ChangeKey => u64,
+        24: control::FindSplitPoints => Vec<Doc>,
+        25: control::WatchSizes => control::Sizes,
+        30: control::Receive => control::Size,
+        31: control::Fence => (),
+        32: control::CopyRange => control::Records,
+        33: control::FollowRange => control::Records,
+        34: control::CopyRetries => Vec<control::SessionRecord>,
+    }
+}
+
+requests! {
+    /// Decodes a request to the config node, and encodes its answer.
+    answer_as_config {
+        100: admin::ReadCatalog => CatalogUpdate,
+        101: admin::ReadActivity => admin::Activity,
+        102: admin::ReadEvents => Vec<admin::Event>,
+        103: admin::ExplainBalance => admin::Compliance,
+        110: admin::AddShard => String,
+        111: admin::RemoveShard => admin::Removal,
+        112: admin::CreateDatabase => (),
+        113: admin::DropDatabase => (),
+        114: admin::MovePrimary => (),
+        120: admin::CreateCollection => (),
+        121: admin::DropCollection => (),
+        122: admin::ShardCollection => (),
+        123: admin::CreateIndexes => admin::IndexCounts,
+        124: admin::DropIndexes => admin::IndexCounts,
+        130: admin::Split => (),
+        131: admin::Merge => (),
+        132: admin::Move => (),
+        133: admin::ClearJumbo => (),
+        140: admin::SetSettings => (),
+        141: admin::SetPolicy => (),
+        142: admin::SetShardZone => (),
+        143: admin::SetZoneRange => (),
+    }
+}

@@ -17,8 +17,8 @@ use crate::writer::Writer;
 const LEVEL_BYTES_MIN: usize = 7;
 
 /// Checks a document's `_id`. Returns a rewritten document if its `_id` had to be generated or moved to the front, or
-/// if a top-level field is the empty timestamp, which stands for the current one.
-pub fn prepare_insert(document: &RawDocument) -> Result<Option<RawDocumentBuf>> {
+/// if a top-level field is the empty timestamp, which stands for the current one unless it is to be kept.
+pub fn prepare_insert(document: &RawDocument, keeps_empty_timestamps: bool) -> Result<Option<RawDocumentBuf>> {
     let (mut id_position, mut has_empty_timestamp) = (None, false);
     for (position, element) in elements(document).enumerate() {
         if element.name == b"_id" && id_position.replace(position).is_some() {
@@ -28,7 +28,9 @@ pub fn prepare_insert(document: &RawDocument) -> Result<Option<RawDocumentBuf>> 
     }
     let id = id_position.and_then(|_| lookup(document, "_id"));
     id.map(check_id).transpose()?;
-    Ok((id_position != Some(0) || has_empty_timestamp).then(|| with_id_first(id, document, Timestamps::Fill)))
+    let timestamps = if keeps_empty_timestamps { Timestamps::Keep } else { Timestamps::Fill };
+    let changes = id_position != Some(0) || has_empty_timestamp && !keeps_empty_timestamps;
+    Ok(changes.then(|| with_id_first(id, document, timestamps)))
 }
 
 /// Checks the size and the depth.

@@ -50,17 +50,18 @@ fn a_missing_id_is_generated_at_the_front() {
     let replacement = Update::parse((&document).into(), None).unwrap();
     let operators = Update::parse((&rawdoc! {"$set": {"a": 1}}).into(), None).unwrap();
     let upserted = [replacement, operators].map(|update| update.upsert(&Filter::default()).unwrap());
-    for stored in upserted.into_iter().chain([prepare_insert(&document).unwrap().unwrap()]) {
+    for stored in upserted.into_iter().chain([prepare_insert(&document, false).unwrap().unwrap()]) {
         assert!(fields(&stored).map(|(name, _)| name.as_str()).eq(["_id", "a"]));
         assert!(matches!(lookup(&stored, "_id"), Some(RawBsonRef::ObjectId(_))));
     }
-    assert_eq!(prepare_insert(&rawdoc! {"_id": 1, "a": 1}), Ok(None));
+    assert_eq!(prepare_insert(&rawdoc! {"_id": 1, "a": 1}, false), Ok(None));
 }
 
 #[test]
 fn the_current_time_is_filled_in() {
     let before = DateTime::now();
-    let inserted = prepare_insert(&rawdoc! {"_id": 1, "first": Timestamp { time: 0, increment: 0 }}).unwrap().unwrap();
+    let inserted =
+        prepare_insert(&rawdoc! {"_id": 1, "first": Timestamp { time: 0, increment: 0 }}, false).unwrap().unwrap();
     let updated = apply(rawdoc! {"$currentDate": {"date": true, "second": {"$type": "timestamp"}}}, inserted).unwrap();
     let first = updated.get_timestamp("first").unwrap();
     assert!(i64::from(first.time) >= before.timestamp_millis() / 1000);

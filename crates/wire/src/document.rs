@@ -4,7 +4,7 @@
 use std::fmt;
 use std::ops::Deref;
 
-use bson::raw::{CStr, RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
+use bson::raw::{CStr, RawArray, RawBson, RawBsonRef, RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,18 @@ impl From<RawDocumentBuf> for Doc {
 impl From<&RawDocument> for Doc {
     fn from(document: &RawDocument) -> Doc {
         Doc(Bytes::copy_from_slice(document.as_bytes()))
+    }
+}
+
+impl<'a> From<&'a Doc> for RawBsonRef<'a> {
+    fn from(document: &'a Doc) -> RawBsonRef<'a> {
+        RawBsonRef::Document(document)
+    }
+}
+
+impl From<&Doc> for RawBson {
+    fn from(document: &Doc) -> RawBson {
+        RawBsonRef::from(document).into()
     }
 }
 

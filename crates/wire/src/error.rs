@@ -92,6 +92,7 @@ codes! {
     QueryExceededMemoryLimitNoDiskUseAllowed = 292,
     CursorInUse = 143,
     APIVersionError = 322,
+    APIStrictError = 323,
     UnsupportedOpQueryCommand = 352,
     CannotDropShardKeyIndex = 370,
     SocketException = 9001,
@@ -106,6 +107,7 @@ codes! {
     IDLDuplicateField = 40413,
     IDLFailedToParse = 40414,
     IDLUnknownField = 40415,
+    NoSuchChunk = 656452,
 }
 
 /// Boxed, so that a `Result` on a hot path stays small.

@@ -7,5 +7,7 @@ pub mod link;
 pub mod message;
 
 pub use clock::{Clock, ClusterTime};
-pub use document::{Doc, DocList, DocListBuilder, MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, field, fields, items, validate};
+pub use document::{
+    Doc, DocList, DocListBuilder, MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, field, fields, items, validate,
+};
 pub use error::{Code, Error, Result};

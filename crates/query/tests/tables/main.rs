@@ -50,7 +50,7 @@ fn update(inputs: &[RawDocumentBuf]) -> Result<Bson> {
 }
 
 fn insert(inputs: &[RawDocumentBuf]) -> Result<Bson> {
-    let prepared = prepare_insert(&inputs[0])?;
+    let prepared = prepare_insert(&inputs[0], false)?;
     let stored = prepared.as_ref().unwrap_or(&inputs[0]);
     check_storable(stored)?;
     Ok(decoded(stored))

@@ -44,7 +44,13 @@ struct Calls {
 
 impl Link {
     pub fn new(peer: impl Into<String>, address: impl Into<String>, clock: Arc<Clock>) -> Link {
-        Link { peer: peer.into(), address: address.into(), clock, connection: Mutex::default(), dialing: <_>::default() }
+        Link {
+            peer: peer.into(),
+            address: address.into(),
+            clock,
+            connection: Mutex::default(),
+            dialing: <_>::default(),
+        }
     }
 
     pub fn address(&self) -> &str {
