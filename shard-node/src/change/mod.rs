@@ -1,0 +1,90 @@
+//! A shard's part in changes of the catalog: preparing for one, and settling it.
+
+mod build;
+mod donor;
+mod orphans;
+mod recipient;
+mod settle;
+mod split;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use shardine_catalog::CollectionId;
+use shardine_protocol::Handle;
+use shardine_protocol::control::{ChangeId, Identify, Join};
+use shardine_replica::HistoryPin;
+use shardine_wire::{Result, bail};
+use tokio::sync::OwnedMutexGuard;
+
+use crate::shard::Shard;
+
+/// Runs each collection's changes one at a time. A restart loses this, and also the requests that it would shut out.
+#[derive(Default)]
+pub struct Changes(Mutex<HashMap<CollectionId, Arc<Track>>>);
+
+#[derive(Default)]
+struct Track {
+    settled: Mutex<ChangeId>,
+    prepared: Arc<tokio::sync::Mutex<Prepared>>,
+}
+
+/// What a migration keeps in memory from one request to the next.
+#[derive(Default)]
+struct Prepared {
+    history_pin: Option<HistoryPin>,
+    follower: Option<recipient::Follower>,
+}
+
+/// The right to work on a collection for one change.
+struct Turn {
+    change: ChangeId,
+    track: Arc<Track>,
+    prepared: OwnedMutexGuard<Prepared>,
+}
+
+impl Changes {
+    async fn prepare(&self, collection: CollectionId, change: ChangeId) -> Result<Turn> {
+        let track = self.0.lock().entry(collection).or_default().clone();
+        let turn = Turn { change, prepared: track.prepared.clone().lock_owned().await, track };
+        turn.check().map(|()| turn)
+    }
+
+    /// Stops whatever still prepares for the change. `None` if a later change has been settled.
+    async fn settle(&self, collection: CollectionId, change: ChangeId) -> Option<Turn> {
+        let track = self.0.lock().entry(collection).or_default().clone();
+        {
+            let mut settled = track.settled.lock();
+            *settled = change.max(*settled);
+        }
+        let mut prepared = track.prepared.clone().lock_owned().await;
+        if *track.settled.lock() != change {
+            return None;
+        }
+        *prepared = Prepared::default();
+        Some(Turn { change, track, prepared })
+    }
+}
+
+impl Turn {
+    /// Long work calls this between its steps.
+    fn check(&self) -> Result<()> {
+        if *self.track.settled.lock() >= self.change {
+            bail!(Interrupted, "the change has been called off");
+        }
+        Ok(())
+    }
+}
+
+impl Handle<Identify> for Shard {
+    async fn handle(self: &Arc<Self>, _: Identify) -> Result<Option<Join>> {
+        self.commit(|store| Ok(store.identity.clone())).await
+    }
+}
+
+impl Handle<Join> for Shard {
+    async fn handle(self: &Arc<Self>, join: Join) -> Result<()> {
+        self.commit(|store| store.join(join)).await
+    }
+}

@@ -1,0 +1,133 @@
+//! The recipient's side of a migration. What it receives stays unowned, and so unseen, until the move is settled.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use shardine_catalog::{CollectionId, CollectionSpec};
+use shardine_protocol::Handle;
+use shardine_protocol::control::{CopyRange, CopyRetries, FollowRange, Phase, Receive, Size};
+use shardine_query::KeyRange;
+use shardine_replica::{Origin, View};
+use shardine_wire::link::Link;
+use shardine_wire::{ClusterTime, Doc, Result, bail, error};
+
+use super::Turn;
+use super::orphans::Pace;
+use crate::shard::{STEP_DOCUMENTS, Shard, blocking};
+use crate::store::{Existing, Placed, Store, layout};
+
+/// With no more changes than this in a round, the rest can be taken under the fence in a few milliseconds.
+const CAUGHT_UP_RECORDS: usize = 100;
+/// If writes keep every round large for this long, the fence goes up all the same, so that the move ends.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Follower {
+    /// A connection of its own, so that bulk traffic delays nothing else.
+    donor: Link,
+    time: ClusterTime,
+}
+
+impl Handle<Receive> for Shard {
+    async fn handle(self: &Arc<Self>, request: Receive) -> Result<Size> {
+        let (id, range) = (request.spec.id, &request.range);
+        let mut turn = self.changes.prepare(id, request.change).await?;
+        if request.phase == Phase::Copy {
+            let mut follower = self.copy(&turn, &request).await?;
+            let started = Instant::now();
+            while started.elapsed() < CATCH_UP_PATIENCE {
+                // Waiting for our own commits now keeps them out of the time under the fence.
+                self.barrier().await?;
+                if self.follow(&turn, &mut follower, id, range).await?.is_some_and(|count| count <= CAUGHT_UP_RECORDS) {
+                    break;
+                }
+            }
+            turn.prepared.follower = Some(follower);
+        } else {
+            let follower = turn.prepared.follower.take();
+            let mut follower =
+                follower.ok_or_else(|| error!(Interrupted, "the recipient restarted during the move"))?;
+            while self.follow(&turn, &mut follower, id, range).await?.is_none() {}
+            let retries = follower.donor.call(&CopyRetries { collection: id, range: range.clone() }).await?;
+            drop(self.write(|store| retries.into_iter().for_each(|record| store.sessions.import(record))));
+        }
+        self.commit(|store| Ok(store.chunks.size_of(id, range).unwrap_or_default())).await
+    }
+}
+
+impl Shard {
+    async fn copy(self: &Arc<Self>, turn: &Turn, request: &Receive) -> Result<Follower> {
+        let id = request.spec.id;
+        self.clear_orphans(id, request.range.clone(), Pace::Full).await?;
+        self.write(|store| expect(store, &request.spec, &request.range)).0?;
+        let donor = Link::new("the donor", &request.donor_address, self.clock.clone());
+        let copy_from = |start| {
+            let range = KeyRange { start, end: request.range.end.clone() };
+            let (donor, change) = (&donor, request.change);
+            async move { donor.call(&CopyRange { change, collection: id, range }).await }
+        };
+        let mut batch = copy_from(request.range.start.clone()).await?;
+        // Later batches see later states, and following from the first makes up for whatever any of them missed.
+        let time = batch.time;
+        while let Some((last, _)) = batch.records.last().filter(|_| !batch.complete) {
+            turn.check()?;
+            let next = copy_from(layout::successor(last));
+            ((), batch) = tokio::try_join!(self.store_records(id, batch.records, false), next)?;
+        }
+        self.store_records(id, batch.records, false).await?;
+        Ok(Follower { donor, time })
+    }
+
+    /// Takes one batch of changes. Returns their number if that was all of them.
+    async fn follow(
+        self: &Arc<Self>,
+        turn: &Turn,
+        follower: &mut Follower,
+        id: CollectionId,
+        range: &KeyRange,
+    ) -> Result<Option<usize>> {
+        turn.check()?;
+        let changes =
+            follower.donor.call(&FollowRange { collection: id, range: range.clone(), after: follower.time }).await?;
+        let count = changes.records.len();
+        self.store_records(id, changes.records, true).await?;
+        follower.time = changes.time;
+        Ok(changes.complete.then_some(count))
+    }
+
+    async fn store_records(
+        self: &Arc<Self>,
+        id: CollectionId,
+        records: Vec<(Bytes, Option<Doc>)>,
+        may_exist: bool,
+    ) -> Result<()> {
+        self.replica.wait_for_room().await;
+        let shard = self.clone();
+        let store_some = move |store: &mut Store, records: &[(Bytes, Option<Doc>)]| {
+            let collection = store.collections.get(id)?;
+            for (position, document) in records {
+                let old = if may_exist { store.writer.get(&collection.records.key(position))? } else { None };
+                let old = old.as_deref().map(|value| Existing { position, value });
+                let new = document.as_deref().map(|document| Placed { position, document });
+                store.put(&collection, old, new, Origin::Migration)?;
+            }
+            Ok(())
+        };
+        blocking(move || {
+            records.chunks(STEP_DOCUMENTS).try_for_each(|some| shard.write(|store| store_some(store, some)).0)
+        })
+        .await
+    }
+}
+
+/// Makes an empty place for documents that the shard does not own yet.
+pub(super) fn expect(store: &mut Store, spec: &CollectionSpec, range: &KeyRange) -> Result<()> {
+    let mut collection = store.collection_or_new(spec)?;
+    if collection.incoming.is_some() || collection.owned.overlaps(&range.clone().into()) {
+        bail!(ConflictingOperationInProgress, "the shard already holds part of that range of {}", spec.namespace);
+    }
+    collection.incoming = Some(range.clone());
+    store.chunks.replace(spec.id, range, vec![(range.clone(), Size::default())]);
+    store.save(collection);
+    Ok(())
+}

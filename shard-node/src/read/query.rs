@@ -1,0 +1,148 @@
+//! Answers a query with one batch: streamed from the scan, or cut from a result that had to be made whole first.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use bson::rawdoc;
+use shardine_protocol::Handle;
+use shardine_protocol::read::{Batch, Examined, Next, Output, Query};
+use shardine_query::{Pipeline, Sorter};
+use shardine_wire::{Doc, Result};
+
+use super::held::BatchBuilder;
+use super::{Criteria, Match, Selector, Visitor};
+use crate::shard::{Deadline, Reading, Shard};
+
+impl Handle<Query> for Shard {
+    async fn handle(self: &Arc<Self>, query: Query) -> Result<Batch> {
+        let Query { scope, work, batch_documents, resume, time_limit } = query;
+        let Reading { collection, ranges, snapshot } = self.read(&scope)?;
+        let criteria = Criteria::compile(work.selection)?;
+        let remaining = work.limit.unwrap_or(u64::MAX);
+        if matches!(work.output, Output::Count) && criteria.filter.is_empty() {
+            let counted = self.commit(|store| {
+                let is_owned = store.collections.get(scope.collection)?.owned.covers(&ranges);
+                Ok(store.chunks.size_of_all(scope.collection, &ranges).filter(|_| is_owned))
+            });
+            if let Some(size) = counted.await? {
+                return Ok(count_batch((size.documents as u64).min(remaining), Examined::default()));
+            }
+        }
+        let plan = match &resume {
+            Some(resume) => criteria.planner(&collection, &ranges, true).resume(resume)?,
+            None => criteria.plan(&snapshot, &collection, &ranges, work.limit.is_some())?,
+        };
+        let is_sorted = plan.is_sorted;
+        let selector = Selector::new(criteria, plan, ranges, resume.map(|resume| resume.after.into()));
+        let deadline = Deadline::after(time_limit);
+
+        let Output::Documents(stages) = work.output else {
+            let counter = Counter { count: 0, limit: remaining };
+            let (selector, counter, _) = selector.run(self, &collection, snapshot, deadline, counter).await?;
+            return Ok(count_batch(counter.count, selector.examined));
+        };
+        let pipeline = Pipeline::new(&stages)?;
+        if is_sorted && !pipeline.is_blocking() {
+            let (batch, merge_key) = Default::default();
+            let stream = Stream { pipeline, remaining, batch_documents, batch, merge_key };
+            let (selector, stream, ended) = selector.run(self, &collection, snapshot, deadline, stream).await?;
+            let examined = selector.examined;
+            let next = if ended || stream.remaining == 0 { Next::Done } else { Next::Resume(selector.resume()) };
+            return Ok(stream.batch.finish(next, examined));
+        }
+        let sorter = (!is_sorted).then(|| Sorter::new(work.limit.map(|limit| limit as usize)));
+        let whole = Whole { sorter, pipeline, remaining, rows: Vec::new(), merge_key: Vec::new() };
+        let (selector, whole, _) = selector.run(self, &collection, snapshot, deadline, whole).await?;
+        Ok(self.held.serve(self.clock.tick().0, whole.rows.into_iter(), batch_documents, selector.examined))
+    }
+}
+
+fn count_batch(count: u64, examined: Examined) -> Batch {
+    let mut batch = BatchBuilder::default();
+    batch.push(&[], &rawdoc! { "n": count as i64 });
+    batch.finish(Next::Done, examined)
+}
+
+fn stop_if(condition: bool) -> Result<ControlFlow<()>> {
+    Ok(if condition { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+}
+
+struct Counter {
+    count: u64,
+    limit: u64,
+}
+
+impl Visitor for Counter {
+    fn visit(&mut self, _: &Match) -> Result<ControlFlow<()>> {
+        self.count += 1;
+        stop_if(self.count >= self.limit)
+    }
+}
+
+struct Stream {
+    pipeline: Pipeline,
+    remaining: u64,
+    batch_documents: u32,
+    batch: BatchBuilder,
+    merge_key: Vec<u8>,
+}
+
+impl Visitor for Stream {
+    fn visit(&mut self, found: &Match) -> Result<ControlFlow<()>> {
+        self.merge_key.clear();
+        found.write_merge_key(&mut self.merge_key)?;
+        self.pipeline.push(found.document, &mut |document| {
+            self.batch.push(&self.merge_key, document);
+            Ok(())
+        })?;
+        self.remaining = self.remaining.saturating_sub(1);
+        stop_if(self.remaining == 0 || self.batch.is_full(self.batch_documents))
+    }
+}
+
+/// Sorts or groups every match.
+struct Whole {
+    sorter: Option<Sorter>,
+    pipeline: Pipeline,
+    remaining: u64,
+    rows: Vec<(Vec<u8>, Doc)>,
+    merge_key: Vec<u8>,
+}
+
+impl Visitor for Whole {
+    fn visit(&mut self, found: &Match) -> Result<ControlFlow<()>> {
+        if let Some(sorter) = &mut self.sorter {
+            self.merge_key.clear();
+            found.write_merge_key(&mut self.merge_key)?;
+            return sorter.push(&self.merge_key, found.document).map(ControlFlow::Continue);
+        }
+        self.pipeline.push(found.document, &mut |document| {
+            self.rows.push((Vec::new(), document.into()));
+            Ok(())
+        })?;
+        self.remaining = self.remaining.saturating_sub(1);
+        let is_last = self.remaining == 0 || self.pipeline.is_satisfied();
+        if is_last {
+            self.finish()?;
+        }
+        stop_if(is_last)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let sorted = self.sorter.take().map(Sorter::finish).unwrap_or_default();
+        if self.pipeline.is_empty() {
+            self.rows = sorted;
+            return Ok(());
+        }
+        for (merge_key, document) in sorted {
+            self.pipeline.push(&document, &mut |document| {
+                self.rows.push((merge_key.clone(), document.into()));
+                Ok(())
+            })?;
+        }
+        self.pipeline.finish(&mut |document| {
+            self.rows.push((Vec::new(), document.into()));
+            Ok(())
+        })
+    }
+}

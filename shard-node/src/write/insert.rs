@@ -1,0 +1,89 @@
+//! Inserts a batch of documents.
+
+use std::sync::Arc;
+
+use bson::raw::RawDocument;
+use bytes::Bytes;
+use shardine_catalog::shard_key_of;
+use shardine_protocol::Handle;
+use shardine_protocol::control::{AppliedStatement, SessionRecord};
+use shardine_protocol::write::{Failure, Insert, Reservation};
+use shardine_replica::Origin;
+use shardine_wire::{Doc, Result};
+
+use crate::shard::{STEP_BYTES, STEP_DOCUMENTS, Shard};
+use crate::store::{Collection, Placed, Store, layout};
+
+impl Handle<Insert> for Shard {
+    async fn handle(self: &Arc<Self>, request: Insert) -> Result<Vec<Failure>> {
+        let mut pending = request.numbers.iter().copied().zip(request.documents.clone()).peekable();
+        let mut failures = Vec::new();
+        loop {
+            self.replica.wait_for_room().await;
+            let (is_last, commit) = self.write(|store| {
+                let used = match request.reservation {
+                    Some(Reservation::Use(token)) => Some(token),
+                    _ => None,
+                };
+                store.reservations.exempt(used);
+                insert_some(store, &request, &mut pending, &mut failures);
+                store.reservations.exempt(None);
+                let is_last = pending.peek().is_none() || request.ordered && !failures.is_empty();
+                if let Some(token) = used.filter(|_| is_last) {
+                    store.reservations.release(token);
+                }
+                is_last
+            });
+            if is_last {
+                return commit.await.map(|()| failures);
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn insert_some(
+    store: &mut Store,
+    request: &Insert,
+    pending: &mut impl Iterator<Item = (u32, Doc)>,
+    failures: &mut Vec<Failure>,
+) {
+    let collection = store.collections.get(request.collection);
+    let is_retry = request.retry.map_or(Ok(false), |retry| store.sessions.applied(retry).map(|done| !done.is_empty()));
+    let (mut statements, mut bytes) = (Vec::new(), 0);
+    for (number, document) in pending.take(STEP_DOCUMENTS) {
+        let mut insert = || {
+            let collection = collection.as_ref().map_err(Clone::clone)?;
+            if let Some(retry) = request.retry.filter(|_| !matches!(is_retry, Ok(false)))
+                && store.sessions.applied(retry)?.contains_key(&number)
+            {
+                return Ok(());
+            }
+            let position = place(store, collection, &document)?;
+            let new = Placed { position: &position, document: &document };
+            if let Some(Reservation::Take(token)) = request.reservation {
+                return store.reserve(collection, new, token);
+            }
+            store.put(collection, None, Some(new), Origin::Client)?;
+            if request.retry.is_some() {
+                let shard_key = Bytes::copy_from_slice(layout::shard_key_at(&position));
+                statements.push(AppliedStatement { number, shard_key, written: None });
+            }
+            Ok(())
+        };
+        failures.extend(insert().err().map(|error| Failure { number, error }));
+        bytes += document.size();
+        if bytes >= STEP_BYTES || request.ordered && !failures.is_empty() {
+            break;
+        }
+    }
+    if let Some((retry, collection)) = request.retry.zip(collection.ok()) {
+        store.sessions.record(SessionRecord { retry, collection: collection.spec.uuid, statements });
+    }
+}
+
+fn place(store: &Store, collection: &Collection, document: &RawDocument) -> Result<Vec<u8>> {
+    let position = store.new_position(shard_key_of(&collection.spec.key, document)?)?;
+    collection.check_writable(&position)?;
+    Ok(position)
+}

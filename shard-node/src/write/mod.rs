@@ -1,0 +1,6 @@
+//! Writes. Each step holds the store's lock briefly, and sees the effects of every write before it.
+
+mod insert;
+mod many;
+mod modify;
+mod one;
