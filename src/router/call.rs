@@ -1,0 +1,191 @@
+//! One command being run: its arguments, and those that any command may carry.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bson::raw::{RawBsonRef, RawDocument};
+use shardine_catalog::Namespace;
+use shardine_protocol::write::Retry;
+use shardine_query::{is_truthy, type_name};
+use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, field, fields};
+
+use super::Router;
+use super::arguments::{Arguments, as_integer};
+use super::connection::Client;
+
+/// A client's cluster time is not signed, so one that is further ahead of our own than this does not move the clock.
+const CLOCK_DRIFT_MAX: Duration = Duration::from_secs(60 * 60);
+
+/// MongoDB's limits, which drivers learn from `hello`.
+pub const MAX_WRITE_BATCH: usize = 100_000;
+pub const SESSION_TIMEOUT_MINUTES: i32 = 30;
+
+pub type SessionId = [u8; 16];
+
+pub struct Call<'a> {
+    pub router: &'a Arc<Router>,
+    pub client: &'a Client,
+    pub body: &'a Doc,
+    /// The value of the command's first field, which usually names a collection.
+    pub subject: RawBsonRef<'a>,
+    pub arguments: Arguments<'a>,
+    pub sequences: Vec<(String, Vec<Doc>)>,
+    pub common: Common<'a>,
+}
+
+#[derive(Clone, Default)]
+pub struct Common<'a> {
+    pub database: &'a str,
+    pub session: Option<SessionId>,
+    pub transaction: Option<i64>,
+    pub deadline: Option<Instant>,
+    pub is_api_strict: bool,
+    /// The write is done all the same, and this goes beside its result.
+    pub write_concern_error: Option<Error>,
+}
+
+impl<'a> Common<'a> {
+    pub fn take_from(arguments: &mut Arguments<'a>, router: &Router) -> Result<Common<'a>> {
+        let mut common = Common::default();
+        let is_common = |name: &str| {
+            matches!(
+                name,
+                "$db"
+                    | "lsid"
+                    | "$clusterTime"
+                    | "txnNumber"
+                    | "$readPreference"
+                    | "maxTimeMS"
+                    | "readConcern"
+                    | "writeConcern"
+                    | "comment"
+                    | "autocommit"
+                    | "startTransaction"
+                    | "apiVersion"
+                    | "apiStrict"
+                    | "apiDeprecationErrors"
+            )
+        };
+        while let Some((name, value)) = arguments.take_any(is_common) {
+            match (name, value) {
+                ("$db", RawBsonRef::String(database)) => common.database = database,
+                ("lsid", RawBsonRef::Document(session)) => common.session = Some(session_id(session)?),
+                ("$clusterTime", RawBsonRef::Document(gossip)) => {
+                    let time = field(gossip, "clusterTime").and_then(RawBsonRef::as_timestamp).map(ClusterTime::from);
+                    let is_news = |time: &ClusterTime| *time > router.clock.now();
+                    if let Some(time) =
+                        time.filter(is_news).filter(|time| time.earlier_by(CLOCK_DRIFT_MAX) < ClusterTime::wall())
+                    {
+                        router.clock.observe(time);
+                    }
+                }
+                ("txnNumber", RawBsonRef::Int64(number @ 0..)) => common.transaction = Some(number),
+                ("maxTimeMS", _) => match as_integer(value) {
+                    Some(0) => {}
+                    Some(millis @ 1..=0x7FFF_FFFF) => {
+                        common.deadline = Some(Instant::now() + Duration::from_millis(millis as u64))
+                    }
+                    _ => bail!(BadValue, "maxTimeMS must be a number from 0 to {}", i32::MAX),
+                },
+                ("readConcern", RawBsonRef::Document(concern)) => check_read_concern(concern)?,
+                ("writeConcern", RawBsonRef::Document(concern)) => {
+                    common.write_concern_error = check_write_concern(concern)?
+                }
+                ("autocommit" | "startTransaction", _) => return Err(Error::unsupported("transactions")),
+                ("apiVersion", RawBsonRef::String("1")) => {}
+                ("apiVersion", _) => bail!(APIVersionError, "the only apiVersion is \"1\""),
+                ("apiStrict", _) => common.is_api_strict = is_truthy(value),
+                // Every read is served by the one member, and nothing in version 1 of the API is deprecated.
+                ("$readPreference" | "comment" | "apiDeprecationErrors", _) => {}
+                _ => bail!(TypeMismatch, "the field '{name}' cannot have this value of type {}", type_name(value)),
+            }
+        }
+        if common.transaction.is_some() && common.session.is_none() {
+            bail!(InvalidOptions, "a txnNumber needs a session");
+        }
+        Ok(common)
+    }
+
+    pub fn retry(&self) -> Option<Retry> {
+        self.session.zip(self.transaction).map(|(session, transaction)| Retry { session, transaction })
+    }
+}
+
+pub fn session_id(session: &RawDocument) -> Result<SessionId> {
+    let id = field(session, "id").and_then(RawBsonRef::as_binary).and_then(|id| id.bytes.try_into().ok());
+    id.ok_or_else(|| error!(IDLFailedToParse, "a session needs a UUID as its id"))
+}
+
+/// Every read sees all that was committed before it, and nothing that is not, which serves all these levels.
+fn check_read_concern(concern: &RawDocument) -> Result<()> {
+    for (name, value) in fields(concern) {
+        match (name.as_str(), value.as_str()) {
+            ("level", Some("local" | "available" | "majority" | "linearizable")) | ("afterClusterTime", _) => {}
+            ("level", Some("snapshot")) | ("atClusterTime", _) => return Err(Error::unsupported("snapshot reads")),
+            _ => bail!(FailedToParse, "the read concern's '{name}' is not valid"),
+        }
+    }
+    Ok(())
+}
+
+/// Every write is on disk on a majority before it is acknowledged, whatever was asked.
+fn check_write_concern(concern: &RawDocument) -> Result<Option<Error>> {
+    let mut unmet = None;
+    for (name, value) in fields(concern) {
+        match (name.as_str(), value.as_str(), as_integer(value)) {
+            ("w", Some("majority"), _) | ("w", _, Some(0 | 1)) | ("j" | "fsync" | "wtimeout", ..) => {}
+            ("w", Some(mode), _) => unmet = Some(error!(UnknownReplWriteConcern, "there is no write concern {mode:?}")),
+            ("w", _, Some(2..)) => unmet = Some(error!(UnsatisfiableWriteConcern, "a shard has only one member")),
+            _ => bail!(FailedToParse, "the write concern's '{name}' is not valid"),
+        }
+    }
+    Ok(unmet)
+}
+
+impl<'a> Call<'a> {
+    pub fn subject_text(&self) -> Result<&'a str> {
+        let mistyped = || {
+            error!(
+                InvalidNamespace,
+                "{} needs a name, not a value of type {}",
+                self.arguments.context,
+                type_name(self.subject)
+            )
+        };
+        self.subject.as_str().ok_or_else(mistyped)
+    }
+
+    /// The collection that the command names, in the database that it was sent to.
+    pub fn namespace(&self) -> Result<Namespace> {
+        Namespace::new(self.common.database, self.subject_text()?)
+    }
+
+    /// The `database.collection` that an administrative command names.
+    pub fn full_namespace(&self) -> Result<Namespace> {
+        Namespace::parse(self.subject_text()?)
+    }
+
+    /// A write's documents or statements, from the body or from a section of their own.
+    pub fn batch(&mut self, name: &str) -> Result<Vec<Doc>> {
+        let batch = match self.sequences.pop() {
+            Some((section, batch)) if section == name && self.sequences.is_empty() => batch,
+            Some(_) => bail!(IDLUnknownField, "{} takes one document sequence, '{name}'", self.arguments.context),
+            None => self.arguments.required(name, Arguments::documents)?,
+        };
+        if !(1..=MAX_WRITE_BATCH).contains(&batch.len()) {
+            bail!(InvalidLength, "a write batch must have from 1 to {MAX_WRITE_BATCH} operations, not {}", batch.len());
+        }
+        Ok(batch)
+    }
+}
+
+pub fn time_left(deadline: Option<Instant>) -> Option<Duration> {
+    deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+}
+
+/// Gives up on `work` at the deadline.
+pub async fn within<T>(deadline: Option<Instant>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let Some(deadline) = deadline else { return work.await };
+    let outcome = tokio::time::timeout_at(deadline.into(), work).await;
+    outcome.map_err(|_| error!(MaxTimeMSExpired, "operation exceeded time limit"))?
+}

@@ -1,0 +1,109 @@
+//! `find`, `count` and `distinct`, and the commands that go on with a cursor.
+
+use bson::raw::{RawArrayBuf, RawBsonRef};
+use bson::rawdoc;
+use shardine_query::{SplitPipeline, as_i64};
+use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, error, field, items};
+
+use super::{Reply, number};
+use crate::router::arguments::Arguments;
+use crate::router::call::Call;
+use crate::router::read::{CursorOptions, GivenHint, Read};
+
+pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
+    let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
+    let (filter, projection) = (arguments.filter("filter")?.unwrap_or_default(), arguments.document("projection")?);
+    let (mut sort, mut hint) = (arguments.document("sort")?, GivenHint::take_from(arguments)?);
+    if let Some(natural) = sort.as_deref().map(GivenHint::natural).transpose()?.flatten() {
+        (sort, hint) = (None, Some(natural));
+    }
+    let (skip, limit) = (arguments.count("skip")?.unwrap_or(0), arguments.count("limit")?);
+    let is_single_batch = arguments.flag("singleBatch")?;
+    let batch_size = arguments.count("batchSize")?.or(limit.filter(|limit| is_single_batch && *limit > 0));
+    let has_timeout = !arguments.flag("noCursorTimeout")?;
+    // An answer is whole or an error, which is within what the first of these allows.
+    arguments.allow(&["allowPartialResults", "allowDiskUse", "oplogReplay"]);
+    arguments.finish_refusing(&[
+        "collation",
+        "let",
+        "min",
+        "max",
+        "returnKey",
+        "showRecordId",
+        "tailable",
+        "awaitData",
+        "rawData",
+    ])?;
+    let read = Read { namespace, plan: SplitPipeline::find(filter, sort, projection, skip, limit)?, hint };
+    Ok((read, CursorOptions { is_single_batch, has_timeout, ..CursorOptions::with_batch_size(batch_size) }))
+}
+
+pub async fn find(mut call: Call<'_>) -> Reply {
+    let (read, options) = parse_find(&mut call)?;
+    let cursor = read.open(call.router, options.first_batch, call.common.deadline, None).await?;
+    call.router.cursors.open(read.namespace.as_str(), cursor, options, &call.common).await
+}
+
+/// Also returns how many of the counted documents to skip.
+pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
+    let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
+    let (filter, hint) = (arguments.document("query")?.unwrap_or_default(), GivenHint::take_from(arguments)?);
+    let skip = arguments.count("skip")?.unwrap_or(0);
+    let limit =
+        arguments.integer("limit")?.filter(|limit| *limit != 0).map(|limit| limit.unsigned_abs().saturating_add(skip));
+    arguments.allow(&["fields"]);
+    arguments.finish_refusing(&["collation", "rawData"])?;
+    let (shard_stages, router_stages) = Default::default();
+    let plan = SplitPipeline { filter, sort: None, limit, shard_stages, router_stages, counts_only: true };
+    Ok((Read { namespace, plan, hint }, skip))
+}
+
+pub async fn count(mut call: Call<'_>) -> Reply {
+    let (read, skip) = parse_count(&mut call)?;
+    let mut counts = read.open(call.router, 1, call.common.deadline, None).await?;
+    let mut total = 0;
+    while let Some(count) = counts.next(1, call.common.deadline).await? {
+        total += field(&count, "n").and_then(as_i64).unwrap_or(0) as u64;
+    }
+    Ok(rawdoc! { "n": number(total.min(read.plan.limit.unwrap_or(u64::MAX)).saturating_sub(skip)) })
+}
+
+pub fn parse_distinct(call: &mut Call) -> Result<Read> {
+    let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
+    let (path, filter) = (arguments.required("key", Arguments::text)?, arguments.document("query")?);
+    let hint = GivenHint::take_from(arguments)?;
+    arguments.finish_refusing(&["collation", "rawData"])?;
+    Ok(Read { namespace, plan: SplitPipeline::distinct(filter.unwrap_or_default(), path)?, hint })
+}
+
+pub async fn distinct(mut call: Call<'_>) -> Reply {
+    let deadline = call.common.deadline;
+    let mut cursor = parse_distinct(&mut call)?.open(call.router, u32::MAX, deadline, None).await?;
+    let mut values = RawArrayBuf::new();
+    while let Some(document) = cursor.next(u32::MAX, deadline).await? {
+        values.push(field(&document, "v").unwrap_or(RawBsonRef::Null));
+        if values.as_bytes().len() > MAX_DOCUMENT_BYTES {
+            bail!(17217, "the distinct values are over the limit of {MAX_DOCUMENT_BYTES} bytes: use $group");
+        }
+    }
+    Ok(rawdoc! { "values": values })
+}
+
+pub async fn get_more(mut call: Call<'_>) -> Reply {
+    let id = call.subject.as_i64().ok_or_else(|| error!(TypeMismatch, "a cursor's id is a long"))?;
+    let namespace = format!("{}.{}", call.common.database, call.arguments.required("collection", Arguments::text)?);
+    let size = call.arguments.count("batchSize")?.filter(|size| *size > 0).and_then(|size| size.try_into().ok());
+    call.arguments.finish()?;
+    call.router.cursors.get_more(id, &namespace, size.unwrap_or(u32::MAX)).await
+}
+
+pub async fn kill_cursors(mut call: Call<'_>) -> Reply {
+    let ids = call.arguments.required("cursors", Arguments::array)?;
+    call.arguments.finish()?;
+    let (mut killed, mut not_found) = (RawArrayBuf::new(), RawArrayBuf::new());
+    for id in items(ids) {
+        let id = as_i64(id).ok_or_else(|| error!(TypeMismatch, "a cursor's id is a long"))?;
+        if call.router.cursors.close(id) { &mut killed } else { &mut not_found }.push(id);
+    }
+    Ok(rawdoc! { "cursorsKilled": killed, "cursorsNotFound": not_found, "cursorsAlive": [], "cursorsUnknown": [] })
+}

@@ -1,0 +1,112 @@
+//! Every command that the router answers. Each reads its arguments, has the work done, and shapes the reply.
+
+mod aggregate;
+mod balancer;
+mod chunks;
+mod collections;
+mod explain;
+mod find;
+mod handshake;
+mod server;
+mod shards;
+mod statistics;
+mod writes;
+
+use bson::raw::RawDocumentBuf;
+use futures_util::future::BoxFuture;
+use shardine_wire::Result;
+
+use super::call::Call;
+use super::reply::number;
+
+/// A reply without its `ok`.
+type Reply = Result<RawDocumentBuf>;
+
+#[derive(Clone, Copy)]
+pub struct Command {
+    pub name: &'static str,
+    pub run: for<'a> fn(Call<'a>) -> BoxFuture<'a, Reply>,
+    pub is_admin_only: bool,
+    pub is_in_stable_api: bool,
+}
+
+/// Each command under each of its names.
+pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
+    macro_rules! commands {
+        ($is_admin_only:literal, $is_in_stable_api:literal: $($name:literal $(| $alias:literal)* => $run:path,)*) => {
+            [$({
+                let run: for<'a> fn(Call<'a>) -> BoxFuture<'a, Reply> = |call| Box::pin($run(call));
+                let command = Command { name: $name, run, is_admin_only: $is_admin_only, is_in_stable_api: $is_in_stable_api };
+                vec![($name, command) $(, ($alias, command))*]
+            }),*].into_iter().flatten()
+        };
+    }
+    let stable = commands! { false, true:
+        "aggregate" => aggregate::aggregate,
+        "count" => find::count,
+        "create" => collections::create,
+        "createIndexes" => collections::create_indexes,
+        "delete" => writes::delete,
+        "drop" => collections::drop,
+        "dropDatabase" => collections::drop_database,
+        "dropIndexes" | "deleteIndexes" => collections::drop_indexes,
+        "endSessions" => server::end_sessions,
+        "explain" => explain::explain,
+        "find" => find::find,
+        "findAndModify" | "findandmodify" => writes::find_and_modify,
+        "getMore" => find::get_more,
+        "hello" => handshake::hello,
+        "insert" => writes::insert,
+        "killCursors" => find::kill_cursors,
+        "listCollections" => collections::list_collections,
+        "listIndexes" => collections::list_indexes,
+        "ping" => handshake::ping,
+        "refreshSessions" => server::refresh_sessions,
+        "update" => writes::update,
+    };
+    let stable_admin = commands! { true, true:
+        "listDatabases" => statistics::list_databases,
+    };
+    let other = commands! { false, false:
+        "buildInfo" | "buildinfo" => handshake::build_info,
+        "collStats" | "collstats" => statistics::collection_statistics,
+        "connectionStatus" => handshake::connection_status,
+        "dbStats" | "dbstats" => statistics::database_statistics,
+        "distinct" => find::distinct,
+        "isMaster" | "ismaster" => handshake::hello,
+        "isdbgrid" => handshake::is_db_grid,
+        "killAllSessions" => server::kill_all_sessions,
+        "killSessions" => server::end_sessions,
+        "listCommands" => server::list_commands,
+        "serverStatus" => server::server_status,
+        "startSession" => server::start_session,
+        "whatsmyuri" => handshake::whats_my_uri,
+    };
+    let admin = commands! { true, false:
+        "addShard" | "addshard" => shards::add_shard,
+        "addShardToZone" => balancer::add_shard_to_zone,
+        "balancerCollectionStatus" => balancer::collection_status,
+        "balancerStart" => balancer::start,
+        "balancerStatus" => balancer::status,
+        "balancerStop" => balancer::stop,
+        "clearJumboFlag" => chunks::clear_jumbo_flag,
+        "configureCollectionBalancing" => balancer::configure_collection,
+        "enableSharding" | "enablesharding" => shards::enable_sharding,
+        "flushRouterConfig" | "flushrouterconfig" => server::flush_router_config,
+        "getLog" => server::get_log,
+        "getParameter" => server::get_parameter,
+        "listShards" | "listshards" => shards::list_shards,
+        "mergeAllChunksOnShard" => chunks::merge_all_on_shard,
+        "mergeChunks" => chunks::merge,
+        "moveChunk" | "movechunk" => chunks::move_chunk,
+        "moveCollection" => chunks::move_collection,
+        "movePrimary" | "moveprimary" => shards::move_primary,
+        "moveRange" => chunks::move_range,
+        "removeShard" | "removeshard" => shards::remove_shard,
+        "removeShardFromZone" => balancer::remove_shard_from_zone,
+        "shardCollection" | "shardcollection" => chunks::shard_collection,
+        "split" => chunks::split,
+        "updateZoneKeyRange" => balancer::update_zone_key_range,
+    };
+    stable.chain(stable_admin).chain(other).chain(admin)
+}

@@ -1,0 +1,113 @@
+//! Turns a message into a call of one command, and its outcome into a reply.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use bson::raw::{RawDocumentBuf, cstr};
+use bson::spec::BinarySubtype;
+use bson::{Binary, Timestamp, rawdoc};
+use foldhash::HashMap;
+use shardine_wire::message::Message;
+use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, fields, validate};
+
+use super::Router;
+use super::arguments::Arguments;
+use super::call::{Call, Common, within};
+use super::commands::{self, Command};
+use super::connection::Client;
+use super::metrics::{CommandMetrics, Metrics};
+use super::reply::describe;
+use super::routing::is_outage;
+
+/// MongoDB's limit: a stored document's depth, and room for the command around it.
+const MESSAGE_DEPTH_MAX: usize = 200;
+
+/// What MongoDB sends when there is no key to sign the cluster time with.
+static NO_SIGNATURE: LazyLock<RawDocumentBuf> = LazyLock::new(
+    || rawdoc! { "hash": Binary { subtype: BinarySubtype::Generic, bytes: vec![0; 20] }, "keyId": 0_i64 },
+);
+
+pub struct Commands(HashMap<&'static str, (Command, CommandMetrics)>);
+
+impl Commands {
+    pub fn new(metrics: &Metrics) -> Commands {
+        Commands(commands::all().map(|(name, command)| (name, (command, metrics.for_command(command.name)))).collect())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Command, &CommandMetrics)> {
+        self.0.iter().map(|(name, (command, metrics))| (*name, command, metrics))
+    }
+}
+
+pub async fn answer(router: &Arc<Router>, client: &Client, message: Result<Message>) -> RawDocumentBuf {
+    let mut reply = match run(router, client, message).await {
+        Ok(mut reply) => {
+            reply.append(cstr!("ok"), 1.0);
+            reply
+        }
+        Err(error) => describe(rawdoc! { "ok": 0.0 }, &error),
+    };
+    let time = Timestamp::from(router.clock.now().max(ClusterTime::wall()));
+    let mut gossip = RawDocumentBuf::new();
+    gossip.append(cstr!("clusterTime"), time);
+    gossip.append(cstr!("signature"), &*NO_SIGNATURE);
+    reply.append(cstr!("$clusterTime"), gossip);
+    reply.append(cstr!("operationTime"), time);
+    reply
+}
+
+async fn run(router: &Arc<Router>, client: &Client, message: Result<Message>) -> Result<RawDocumentBuf> {
+    let Message { body, sequences, query_namespace } = message?;
+    let started = Instant::now();
+    validate(&body, MESSAGE_DEPTH_MAX)?;
+    sequences.iter().flat_map(|(_, documents)| documents).try_for_each(|one| validate(one, MESSAGE_DEPTH_MAX))?;
+    let (name, subject) = fields(&body).next().ok_or_else(|| error!(CommandNotFound, "the command is empty"))?;
+    let name = name.as_str();
+    let Some((command, metrics)) = router.commands.0.get(name) else {
+        bail!(CommandNotFound, "no such command: '{name}'");
+    };
+    let mut arguments = Arguments::new(name, &body);
+    arguments.take(name);
+    let mut common = Common::take_from(&mut arguments, router)?;
+    if let Some(namespace) = &query_namespace {
+        let database = namespace.strip_suffix(".$cmd").filter(|_| matches!(command.name, "hello" | "isMaster"));
+        common.database =
+            database.ok_or_else(|| error!(UnsupportedOpQueryCommand, "only a handshake may use OP_QUERY"))?;
+    }
+    check(command, &common, &sequences)?;
+
+    let (deadline, is_retryable, unmet) =
+        (common.deadline, common.transaction.is_some(), common.write_concern_error.take());
+    let call = Call { router, client, body: &body, subject, arguments, sequences, common };
+    let outcome = within(deadline, (command.run)(call)).await;
+    metrics.record(started.elapsed(), outcome.is_ok());
+    match outcome {
+        Ok(mut reply) => {
+            if let Some(unmet) = unmet {
+                reply.append(cstr!("writeConcernError"), describe(RawDocumentBuf::new(), &unmet));
+            }
+            Ok(reply)
+        }
+        Err(error) if is_retryable && is_outage(&error) => {
+            Err(error.with_details(rawdoc! { "errorLabels": ["RetryableWriteError"] }))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn check(command: &Command, common: &Common, sequences: &[(String, Vec<Doc>)]) -> Result<()> {
+    let name = command.name;
+    if common.database.is_empty() {
+        bail!(40571, "the command names no database in '$db'");
+    }
+    if command.is_admin_only && common.database != "admin" {
+        bail!(Unauthorized, "{name} may only be run against the admin database");
+    }
+    if common.is_api_strict && !command.is_in_stable_api {
+        bail!(APIStrictError, "{name} is not in version 1 of the API, and apiStrict is set");
+    }
+    if let Some((section, _)) = sequences.first().filter(|_| !matches!(name, "insert" | "update" | "delete")) {
+        return Err(Error::unsupported(format_args!("the document sequence '{section}' in {name}")));
+    }
+    Ok(())
+}

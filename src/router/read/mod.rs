@@ -1,0 +1,142 @@
+//! Reads: from a parsed query to a cursor over the merged answers of the shards.
+
+mod cursor;
+mod cursors;
+mod gather;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bson::raw::{RawBsonRef, RawDocument};
+use bson::rawdoc;
+use shardine_catalog::{Collection, Namespace};
+use shardine_protocol::read::{Hint, Output, Selection, Work};
+use shardine_query::{Direction, Filter, KeyPattern, Pipeline, RangeSet, SplitPipeline, as_i64};
+use shardine_wire::{Code, Doc, Result, bail, error, field};
+
+use super::arguments::Arguments;
+use super::{Router, views};
+pub use cursor::Cursor;
+pub use cursors::{CursorOptions, Cursors};
+use gather::Gather;
+pub use gather::Tally;
+
+/// Any of `find`, `aggregate`, `count` and `distinct`.
+pub struct Read {
+    pub namespace: Namespace,
+    pub plan: SplitPipeline,
+    pub hint: Option<GivenHint>,
+}
+
+/// A hint as the client wrote it.
+#[derive(Clone)]
+pub enum GivenHint {
+    Natural(Direction),
+    Name(String),
+    Key(KeyPattern),
+}
+
+impl GivenHint {
+    pub fn take_from(arguments: &mut Arguments) -> Result<Option<GivenHint>> {
+        Ok(match arguments.take("hint") {
+            None => None,
+            Some(RawBsonRef::String(name)) => Some(GivenHint::Name(name.to_owned())),
+            Some(RawBsonRef::Document(key)) if key.is_empty() => None,
+            Some(RawBsonRef::Document(key)) => match GivenHint::natural(key)? {
+                Some(natural) => Some(natural),
+                None => Some(GivenHint::Key(KeyPattern::parse(key).map_err(|_| no_such_index())?)),
+            },
+            Some(_) => bail!(FailedToParse, "a hint is an index's name or key"),
+        })
+    }
+
+    /// Reads `{$natural: 1}` or `{$natural: -1}`, as a hint or as a sort.
+    pub fn natural(order: &RawDocument) -> Result<Option<GivenHint>> {
+        let Some(direction) = field(order, "$natural") else { return Ok(None) };
+        match (as_i64(direction), order.iter().count()) {
+            (Some(1), 1) => Ok(Some(GivenHint::Natural(Direction::Forward))),
+            (Some(-1), 1) => Ok(Some(GivenHint::Natural(Direction::Backward))),
+            _ => bail!(BadValue, "$natural stands alone, and is 1 or -1"),
+        }
+    }
+
+    /// The router's copy of the catalog may lack an index that another router has just made.
+    pub async fn resolve(&self, router: &Router, collection: &Collection) -> Result<Hint> {
+        let find = |collection: &Collection| {
+            let mut indexes = collection.spec.indexes.iter();
+            match self {
+                GivenHint::Natural(direction) => Some(Hint::Natural(*direction)),
+                GivenHint::Name(name) => indexes.find(|index| index.name == *name).map(|index| Hint::Index(index.id)),
+                GivenHint::Key(key) => indexes.find(|index| index.pattern == *key).map(|index| Hint::Index(index.id)),
+            }
+        };
+        if let Some(hint) = find(collection) {
+            return Ok(hint);
+        }
+        let catalog = Box::pin(router.routing.fresh()).await?;
+        catalog.collections.get(&collection.spec.namespace).and_then(|fresh| find(fresh)).ok_or_else(no_such_index)
+    }
+}
+
+fn no_such_index() -> shardine_wire::Error {
+    error!(BadValue, "hint provided does not correspond to an existing index")
+}
+
+/// The shard keys that a match can have.
+pub fn ranges_for(collection: &Collection, filter: &Filter) -> RangeSet {
+    collection.spec.key.bounds(filter, 0).ranges
+}
+
+impl Read {
+    /// What each shard is asked to do.
+    pub async fn work(&self, router: &Router, collection: &Collection) -> Result<Work> {
+        let SplitPipeline { filter, sort, limit, shard_stages, counts_only, .. } = &self.plan;
+        let hint = match &self.hint {
+            Some(hint) => Some(hint.resolve(router, collection).await?),
+            None => None,
+        };
+        let output = if *counts_only { Output::Count } else { Output::Documents(shard_stages.clone()) };
+        Ok(Work { selection: Selection { filter: filter.clone(), sort: sort.clone(), hint }, limit: *limit, output })
+    }
+
+    /// Asks the shards for about `first_batch` documents. With a `tally`, they also say what that cost them.
+    pub async fn open(
+        &self,
+        router: &Arc<Router>,
+        first_batch: u32,
+        deadline: Option<Instant>,
+        tally: Option<Tally>,
+    ) -> Result<Cursor> {
+        if self.namespace.database() == "config" {
+            return self.over(Box::pin(views::config::documents(router, self.namespace.collection())).await?);
+        }
+        let filter = Filter::parse(&self.plan.filter)?;
+        loop {
+            let Some(collection) = router.routing.collection(&self.namespace).await? else {
+                return self.over(Vec::new());
+            };
+            let (ranges, work) = (ranges_for(&collection, &filter), self.work(router, &collection).await?);
+            match Gather::open(router, collection, ranges, work, first_batch, deadline, tally.clone()).await {
+                // The collection or the index went before anything was read, so the read can simply start again.
+                Err(error) if error.code() == Code::QueryPlanKilled => {
+                    Box::pin(router.routing.fresh()).await.map(drop)?
+                }
+                gather => return Ok(Cursor::gathering(gather?, Pipeline::new(&self.plan.router_stages)?)),
+            }
+        }
+    }
+
+    /// Runs the shards' part and the router's on documents that are already here.
+    fn over(&self, documents: Vec<Doc>) -> Result<Cursor> {
+        let SplitPipeline { filter, sort, limit, shard_stages, router_stages, counts_only } = &self.plan;
+        let selecting = [
+            Some(rawdoc! { "$match": filter }),
+            sort.as_ref().map(|sort| rawdoc! { "$sort": sort }),
+            limit.map(|limit| rawdoc! { "$limit": limit.min(i64::MAX as u64) as i64 }),
+            counts_only.then(|| rawdoc! { "$count": "n" }),
+        ];
+        let selecting = selecting.into_iter().flatten().map(Doc::from);
+        let stages: Vec<Doc> = selecting.chain(shard_stages.iter().chain(router_stages).cloned()).collect();
+        Cursor::over(documents, Pipeline::new(&stages)?)
+    }
+}
