@@ -3,7 +3,7 @@
 //! 1. A record that names the shards is stored.
 //! 2. The shards prepare, if the change needs that: they build an index, copy a range, hold writes.
 //! 3. The catalog commits. This one write decides whether the change happened.
-//! 4. Each shard in turn is told what the catalog now says, and undoes whatever that does not confirm.
+//! 4. Each shard is told what the catalog now says, and undoes whatever that does not confirm.
 //! 5. The record is deleted.
 //!
 //! A failure or a crash at any step leads to step 4, which is repeated until it works. So there is no rollback code.
@@ -11,6 +11,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{Catalog, CollectionId, Namespace, ShardId};
 use shardine_protocol::control::{ChangeId, Settle, Share};
@@ -30,7 +31,7 @@ pub struct Pending {
     pub id: ChangeId,
     namespace: Namespace,
     claim: Claim,
-    /// In the order of settling. One that loses keys comes before one that gains them, so that no key has two owners.
+    /// If one loses keys it is the first, and is settled before those that gain them, so that no key has two owners.
     pub participants: Vec<Participant>,
 }
 
@@ -89,25 +90,31 @@ impl Node {
     fn settle_in_background(self: &Arc<Self>, pending: Pending, held: Held) -> watch::Receiver<(u32, String)> {
         let (node, (trouble, watcher)) = (self.clone(), watch::channel((0, String::new())));
         tokio::spawn(async move {
-            for participant in &pending.participants {
-                let share = share_of(&node.catalog(), &pending.namespace, participant);
-                let settle = Settle { change: pending.id, collection: participant.collection, share };
-                while let Err(error) = node.call(participant.shard, &settle).await {
-                    if !node.catalog().cluster.shards.contains_key(&participant.shard) {
-                        break;
-                    }
-                    if trouble.borrow().0 % FAILURES_AWAITED == 0 {
-                        tracing::warn!(namespace = ?pending.namespace.as_str(), %error, "cannot settle a change yet");
-                    }
-                    trouble.send_modify(|trouble| *trouble = (trouble.0 + 1, error.to_string()));
-                    tokio::time::sleep(SETTLE_RETRY).await;
-                }
+            let changes_owner = pending.participants.iter().any(|participant| participant.span.is_some());
+            let (first, rest) = pending.participants.split_at(changes_owner.into());
+            for together in [first, rest] {
+                join_all(together.iter().map(|participant| node.settle(&pending, participant, &trouble))).await;
             }
             // The next change's record commits after this, so a restart never finds two that claim the same thing.
             drop(node.store.lock().remove_pending(pending.id));
             drop((held, trouble));
         });
         watcher
+    }
+
+    async fn settle(&self, pending: &Pending, participant: &Participant, trouble: &watch::Sender<(u32, String)>) {
+        let (catalog, shard, collection) = (self.catalog(), participant.shard, participant.collection);
+        let share = share_of(&catalog, &pending.namespace, participant);
+        let settle = Settle { change: pending.id, addressee: (catalog.cluster.id, shard), collection, share };
+        while let Err(error) = self.call(shard, &settle).await
+            && self.catalog().cluster.shards.contains_key(&shard)
+        {
+            if trouble.borrow().0.is_multiple_of(FAILURES_AWAITED) {
+                tracing::warn!(namespace = ?pending.namespace.as_str(), %error, "cannot settle a change yet");
+            }
+            trouble.send_modify(|trouble| *trouble = (trouble.0 + 1, error.to_string()));
+            tokio::time::sleep(SETTLE_RETRY).await;
+        }
     }
 }
 

@@ -4,6 +4,9 @@ use bson::raw::{RawArray, RawBsonRef, RawDocument};
 use shardine_query::{as_i64, is_number, is_truthy, type_name};
 use shardine_wire::{Doc, Error, Result, bail, error, field, fields, items};
 
+/// Far more than any command has.
+const FIELDS_MAX: usize = 128;
+
 pub struct Arguments<'a> {
     /// What errors call the whole, such as `find`.
     pub context: &'a str,
@@ -17,6 +20,14 @@ impl<'a> Arguments<'a> {
         let mut remaining = Vec::with_capacity(12);
         remaining.extend(fields(owner).map(|(name, value)| (name.as_str(), value)));
         Arguments { context, owner, remaining }
+    }
+
+    /// Fields are found by searching, which is quick only while they are few.
+    pub fn check_count(&self) -> Result<()> {
+        if self.remaining.len() > FIELDS_MAX {
+            bail!(FailedToParse, "{} has more than {FIELDS_MAX} fields", self.context);
+        }
+        Ok(())
     }
 
     pub fn take(&mut self, name: &str) -> Option<RawBsonRef<'a>> {

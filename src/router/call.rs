@@ -46,6 +46,7 @@ pub struct Common<'a> {
 
 impl<'a> Common<'a> {
     pub fn take_from(arguments: &mut Arguments<'a>, router: &Router) -> Result<Common<'a>> {
+        arguments.check_count()?;
         let mut common = Common::default();
         let is_common = |name: &str| {
             matches!(

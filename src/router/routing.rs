@@ -150,14 +150,17 @@ pub fn may_resend(error: &Error, is_idempotent: bool) -> bool {
 /// The pauses between the attempts of one request.
 #[derive(Default)]
 pub struct Patience {
-    first_failure: Option<Instant>,
+    /// The kind of the latest failure, and since when it has been that kind.
+    failing: Option<(Code, Instant)>,
 }
 
 impl Patience {
     /// Returns when it is worth trying again after `error`, or gives it back once that has been tried long enough.
     pub async fn wait(&mut self, routing: &Routing, error: Error) -> Result<()> {
-        let is_first = self.first_failure.is_none();
-        let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
+        let kind = if is_outage(&error) { Code::HostUnreachable } else { error.code() };
+        self.failing.take_if(|(earlier, _)| *earlier != kind);
+        let is_first = self.failing.is_none();
+        let waited = self.failing.get_or_insert_with(|| (kind, Instant::now())).1.elapsed();
         let limit = match error.code() {
             Code::WriteConflict => HELD_PATIENCE,
             Code::StaleConfig => STALE_PATIENCE,
@@ -178,6 +181,6 @@ impl Patience {
 
     /// Some of the work was done, so the next failure is a new one.
     pub fn renew(&mut self) {
-        self.first_failure = None;
+        self.failing = None;
     }
 }

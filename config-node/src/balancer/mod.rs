@@ -22,8 +22,8 @@ use crate::node::Node;
 pub use sizes::Sizes;
 use survey::{Survey, Upkeep};
 
-/// Nothing announces that the active window has opened, or that a pause after a failure is over.
-const IDLE_WAKE: Duration = Duration::from_secs(1);
+/// Nothing announces that the active window has opened, or that a cut made by hand may now be merged away.
+const IDLE_WAKE: Duration = Duration::from_secs(10);
 /// How long the shards of a failed job are left alone, so that one that is down does not fill the log.
 const FAILURE_PAUSE: Duration = Duration::from_secs(2);
 
@@ -57,12 +57,12 @@ impl Node {
             let permit = Arc::new(self.balancing.clone().read_owned().await);
             balancer.start_jobs(self, &permit);
             drop(permit);
-            let is_timed = !balancer.taken.is_empty() || self.catalog().cluster.settings.active_window.is_some();
+            let is_paused = balancer.taken.values().any(Option::is_some);
             tokio::select! {
                 Some(Ok(finished)) = balancer.jobs.join_next() => balancer.finish(self, finished),
                 () = self.sizes.changed.notified() => {}
                 _ = catalog.changed() => {}
-                () = tokio::time::sleep(IDLE_WAKE), if is_timed => {}
+                () = tokio::time::sleep(if is_paused { FAILURE_PAUSE } else { IDLE_WAKE }) => {}
             }
         }
     }

@@ -4,7 +4,7 @@
 //! last changes, and the catalog commits. Settling lifts the fence, and tells both shards who owns the range.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bson::raw::cstr;
 use bson::rawdoc;
@@ -12,7 +12,7 @@ use shardine_catalog::{Bound, ShardId, Span};
 use shardine_protocol::Handle;
 use shardine_protocol::admin::{MigrationTimes, Move, MoveInProgress, Target, WhichChunk, WhichToMove};
 use shardine_protocol::control::{ChangeId, Fence, Phase, Receive, Size};
-use shardine_wire::{Result, bail};
+use shardine_wire::{Result, bail, error};
 
 use super::Cause;
 use super::chunks::Claimed;
@@ -22,6 +22,9 @@ use crate::node::{Node, now_millis};
 
 /// Enough for a router that is scraped once a minute to time every migration.
 const TIMES_KEPT: usize = 1000;
+
+/// A recipient that has gone silent holds up the donor's writes no longer than this.
+const FENCE_PATIENCE: Duration = Duration::from_secs(10);
 
 impl Handle<Move> for Node {
     async fn handle(self: &Arc<Self>, Move { target, which, to }: Move) -> Result<()> {
@@ -130,9 +133,13 @@ impl Node {
             Receive { change, spec: spec.clone(), range: range.clone(), donor_address, phase: Phase::Copy };
         self.call(recipient, &receive).await?;
         let fenced_at = Instant::now();
-        self.call(chunk.shard(), &Fence { change, collection: spec.id, range }).await?;
         receive.phase = Phase::Finish;
-        let size = self.call(recipient, &receive).await?;
+        let finish = async {
+            self.call(chunk.shard(), &Fence { change, collection: spec.id, range }).await?;
+            self.call(recipient, &receive).await
+        };
+        let size = tokio::time::timeout(FENCE_PATIENCE, finish).await;
+        let size = size.map_err(|_| error!(ExceededTimeLimit, "a shard did not answer while writes were held"))??;
         self.edit_collection(&spec.namespace, |collection, cluster| {
             check_open(cluster, recipient)?;
             let position = collection.chunks.position_of(&receive.range.start);

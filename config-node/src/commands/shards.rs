@@ -113,7 +113,12 @@ impl Handle<RemoveShard> for Node {
     async fn handle(self: &Arc<Self>, RemoveShard { shard: name }: RemoveShard) -> Result<Removal> {
         let _membership = self.locks.membership().await;
         self.edit(|catalog| {
-            let Ok(id) = catalog.cluster.shard_named(&name) else { return Ok(Removal::Completed) };
+            let id = match catalog.cluster.shard_named(&name) {
+                Err(_) if catalog.cluster.removed_shards.values().any(|removed| *removed == name) => {
+                    return Ok(Removal::Completed);
+                }
+                found => found?,
+            };
             let remaining = remaining_on(catalog, id);
             let cluster = Arc::make_mut(&mut catalog.cluster);
             if !cluster.shard(id)?.draining {

@@ -68,6 +68,8 @@ pub struct Join {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Settle {
     pub change: ChangeId,
+    /// The cluster and the shard. A node at the wrong address must not give up its data on another's orders.
+    pub addressee: ([u8; 12], ShardId),
     pub collection: CollectionId,
     /// `None` if the shard owns nothing of it.
     pub share: Option<Share>,
@@ -171,11 +173,14 @@ pub struct Records {
     pub complete: bool,
 }
 
-/// Asks for the retry records of writes to `range`.
+/// Asks for some of the retry records of writes to `range`, in the order of their sessions. None means no more.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CopyRetries {
     pub collection: CollectionId,
     pub range: KeyRange,
+    /// Leaves out sessions that have written nothing later than this.
+    pub since: ClusterTime,
+    pub after_session: Option<[u8; 16]>,
 }
 
 /// Applied statements of a session's latest retryable write.

@@ -64,8 +64,19 @@ pub struct Statement {
     pub multi: bool,
     pub upsert: Upsert,
     pub returning: Option<Image>,
+    pub recording: Recording,
     /// Set when a [`Probe`] chose this shard: refuse unless that is still the session's latest probe here.
     pub attempt: Option<ClusterTime>,
+}
+
+/// Which outcomes of a retryable statement are kept. In a batch, one that did nothing must not run again either: by
+/// then a later statement may have given it something to do.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Recording {
+    Changes,
+    /// The router looks elsewhere if nothing matches here.
+    Matches,
+    Everything,
 }
 
 /// An update as the client wrote it: a document with the update under `u` or `update`, and perhaps `arrayFilters`.

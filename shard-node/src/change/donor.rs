@@ -84,7 +84,8 @@ impl Handle<Fence> for Shard {
 }
 
 impl Handle<CopyRetries> for Shard {
-    async fn handle(self: &Arc<Self>, CopyRetries { collection, range }: CopyRetries) -> Result<Vec<SessionRecord>> {
-        self.commit(|store| Ok(store.sessions.export(store.collections.get(collection)?.spec.uuid, &range))).await
+    async fn handle(self: &Arc<Self>, request: CopyRetries) -> Result<Vec<SessionRecord>> {
+        self.commit(|store| Ok(store.sessions.export(store.collections.get(request.collection)?.spec.uuid, &request)))
+            .await
     }
 }

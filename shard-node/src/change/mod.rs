@@ -26,7 +26,8 @@ pub struct Changes(Mutex<HashMap<CollectionId, Arc<Track>>>);
 
 #[derive(Default)]
 struct Track {
-    settled: Mutex<ChangeId>,
+    /// The latest change that has reached the shard, and whether it is settled.
+    latest: Mutex<(ChangeId, bool)>,
     prepared: Arc<tokio::sync::Mutex<Prepared>>,
 }
 
@@ -45,21 +46,25 @@ struct Turn {
 }
 
 impl Changes {
-    async fn prepare(&self, collection: CollectionId, change: ChangeId) -> Result<Turn> {
+    fn reach(&self, collection: CollectionId, stage: (ChangeId, bool)) -> Arc<Track> {
         let track = self.0.lock().entry(collection).or_default().clone();
+        let mut latest = track.latest.lock();
+        *latest = stage.max(*latest);
+        drop(latest);
+        track
+    }
+
+    async fn prepare(&self, collection: CollectionId, change: ChangeId) -> Result<Turn> {
+        let track = self.reach(collection, (change, false));
         let turn = Turn { change, prepared: track.prepared.clone().lock_owned().await, track };
         turn.check().map(|()| turn)
     }
 
-    /// Stops whatever still prepares for the change. `None` if a later change has been settled.
+    /// Stops whatever still prepares for the change. `None` if a later change has begun.
     async fn settle(&self, collection: CollectionId, change: ChangeId) -> Option<Turn> {
-        let track = self.0.lock().entry(collection).or_default().clone();
-        {
-            let mut settled = track.settled.lock();
-            *settled = change.max(*settled);
-        }
+        let track = self.reach(collection, (change, true));
         let mut prepared = track.prepared.clone().lock_owned().await;
-        if *track.settled.lock() != change {
+        if track.latest.lock().0 != change {
             return None;
         }
         *prepared = Prepared::default();
@@ -70,7 +75,7 @@ impl Changes {
 impl Turn {
     /// Long work calls this between its steps.
     fn check(&self) -> Result<()> {
-        if *self.track.settled.lock() >= self.change {
+        if *self.track.latest.lock() != (self.change, false) {
             bail!(Interrupted, "the change has been called off");
         }
         Ok(())

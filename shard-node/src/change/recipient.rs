@@ -25,7 +25,9 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Follower {
     /// A connection of its own, so that bulk traffic delays nothing else.
     donor: Link,
+    /// The donor's times up to which we have its documents and its retry records.
     time: ClusterTime,
+    retries_time: ClusterTime,
 }
 
 impl Handle<Receive> for Shard {
@@ -34,6 +36,8 @@ impl Handle<Receive> for Shard {
         let mut turn = self.changes.prepare(id, request.change).await?;
         if request.phase == Phase::Copy {
             let mut follower = self.copy(&turn, &request).await?;
+            // Most retry records are taken now, which keeps them out of the time under the fence.
+            self.copy_retries(&mut follower, id, range).await?;
             let started = Instant::now();
             while started.elapsed() < CATCH_UP_PATIENCE {
                 // Waiting for our own commits now keeps them out of the time under the fence.
@@ -48,8 +52,7 @@ impl Handle<Receive> for Shard {
             let mut follower =
                 follower.ok_or_else(|| error!(Interrupted, "the recipient restarted during the move"))?;
             while self.follow(&turn, &mut follower, id, range).await?.is_none() {}
-            let retries = follower.donor.call(&CopyRetries { collection: id, range: range.clone() }).await?;
-            drop(self.write(|store| retries.into_iter().for_each(|record| store.sessions.import(record))));
+            self.copy_retries(&mut follower, id, range).await?;
         }
         self.commit(|store| Ok(store.chunks.size_of(id, range).unwrap_or_default())).await
     }
@@ -75,7 +78,18 @@ impl Shard {
             ((), batch) = tokio::try_join!(self.store_records(id, batch.records, false), next)?;
         }
         self.store_records(id, batch.records, false).await?;
-        Ok(Follower { donor, time })
+        Ok(Follower { donor, time, retries_time: ClusterTime::default() })
+    }
+
+    async fn copy_retries(&self, follower: &mut Follower, id: CollectionId, range: &KeyRange) -> Result<()> {
+        let since = std::mem::replace(&mut follower.retries_time, follower.time);
+        let mut request = CopyRetries { collection: id, range: range.clone(), since, after_session: None };
+        loop {
+            let records = follower.donor.call(&request).await?;
+            let Some(last) = records.last() else { return Ok(()) };
+            request.after_session = Some(last.retry.session);
+            drop(self.write(|store| records.into_iter().for_each(|record| store.sessions.import(record))));
+        }
     }
 
     /// Takes one batch of changes. Returns their number if that was all of them.

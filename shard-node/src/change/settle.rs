@@ -12,7 +12,8 @@ use crate::shard::{Shard, blocking};
 use crate::store::{Store, layout};
 
 impl Handle<Settle> for Shard {
-    async fn handle(self: &Arc<Self>, Settle { change, collection: id, share }: Settle) -> Result<()> {
+    async fn handle(self: &Arc<Self>, Settle { change, addressee, collection: id, share }: Settle) -> Result<()> {
+        self.write(|store| store.check_is(addressee)).0?;
         let Some(_turn) = self.changes.settle(id, change).await else { return Ok(()) };
         let Some(share) = share else {
             let (_, commit) = self.write(|store| store.collections.get(id).map(|old| store.drop_collection(&old)));

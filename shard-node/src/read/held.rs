@@ -1,5 +1,6 @@
 //! Sorted and grouped results, which cannot be resumed by key and so wait here for the router to fetch them.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,19 +10,51 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, ReadHeld, ReleaseHeld};
-use shardine_wire::{Doc, DocListBuilder, Result, error};
+use shardine_wire::{Doc, DocListBuilder, Result, bail, error};
 
 use crate::shard::Shard;
 
 /// Large enough to hide the round trip, and small enough not to delay what shares its connection for long.
 const BATCH_BYTES: usize = 1 << 20;
 
+/// Under the largest message that a link carries.
+const BATCH_BYTES_MAX: usize = 128 << 20;
+
+/// What all the held results of a shard may take.
+const HELD_BYTES_MAX: usize = 2 << 30;
+
 /// A router releases what it no longer needs, so this is for a router that has died. It is long because a slow
 /// cursor may spend that long on other shards' documents.
 const IDLE_LIFETIME: Duration = Duration::from_secs(60 * 60);
 
 /// Each document after its merge key, which is empty without a sort.
-pub type Rows = std::vec::IntoIter<(Vec<u8>, Doc)>;
+#[derive(Default)]
+pub struct Rows {
+    rows: VecDeque<(Vec<u8>, Doc)>,
+    bytes: usize,
+}
+
+impl Rows {
+    pub fn push(&mut self, merge_key: Vec<u8>, document: Doc) -> Result<()> {
+        self.bytes += merge_key.len() + document.size();
+        self.rows.push_back((merge_key, document));
+        check_room(self.bytes)
+    }
+
+    fn pop(&mut self) -> Option<(Vec<u8>, Doc)> {
+        self.rows.pop_front().inspect(|(merge_key, document)| self.bytes -= merge_key.len() + document.size())
+    }
+}
+
+fn check_room(bytes: usize) -> Result<()> {
+    if bytes > HELD_BYTES_MAX {
+        bail!(
+            QueryExceededMemoryLimitNoDiskUseAllowed,
+            "a shard holds at most {HELD_BYTES_MAX} bytes of sorted results"
+        );
+    }
+    Ok(())
+}
 
 #[derive(Default)]
 pub struct BatchBuilder {
@@ -38,6 +71,14 @@ impl BatchBuilder {
         }
     }
 
+    /// `$unwind` can make any number of documents from one, and a batch cannot end among them.
+    pub fn check_size(&self) -> Result<()> {
+        if self.documents.size() > BATCH_BYTES_MAX {
+            bail!(ExceededMemoryLimit, "the pipeline makes over {BATCH_BYTES_MAX} bytes out of one document");
+        }
+        Ok(())
+    }
+
     pub fn is_full(&self, documents_max: u32) -> bool {
         self.documents.count() >= documents_max as usize || self.documents.size() >= BATCH_BYTES
     }
@@ -52,18 +93,20 @@ pub struct HeldResults(Mutex<HashMap<u64, (Rows, Instant)>>);
 
 impl HeldResults {
     /// The next batch of `rows`. The rest is held under `id`.
-    pub fn serve(&self, id: u64, mut rows: Rows, documents_max: u32, examined: Examined) -> Batch {
+    pub fn serve(&self, id: u64, mut rows: Rows, documents_max: u32, examined: Examined) -> Result<Batch> {
         let mut batch = BatchBuilder::default();
         while !batch.is_full(documents_max)
-            && let Some((merge_key, document)) = rows.next()
+            && let Some((merge_key, document)) = rows.pop()
         {
             batch.push(&merge_key, &document);
         }
-        if rows.len() == 0 {
-            return batch.finish(Next::Done, examined);
+        if rows.rows.is_empty() {
+            return Ok(batch.finish(Next::Done, examined));
         }
-        self.0.lock().insert(id, (rows, Instant::now()));
-        batch.finish(Next::Held(id), examined)
+        let mut held = self.0.lock();
+        check_room(held.values().map(|(rows, _)| rows.bytes).sum::<usize>() + rows.bytes)?;
+        held.insert(id, (rows, Instant::now()));
+        Ok(batch.finish(Next::Held(id), examined))
     }
 
     pub fn expire(&self) {
@@ -76,7 +119,7 @@ impl Handle<ReadHeld> for Shard {
         let held = self.held.0.lock().remove(&id);
         let (rows, _) =
             held.ok_or_else(|| error!(CursorNotFound, "the shard has restarted or let the cursor expire"))?;
-        Ok(self.held.serve(id, rows, u32::MAX, Examined::default()))
+        self.held.serve(id, rows, u32::MAX, Examined::default())
     }
 }
 

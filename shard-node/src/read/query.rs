@@ -7,9 +7,9 @@ use bson::rawdoc;
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, Output, Query};
 use shardine_query::{Pipeline, Sorter};
-use shardine_wire::{Doc, Result};
+use shardine_wire::Result;
 
-use super::held::BatchBuilder;
+use super::held::{BatchBuilder, Rows};
 use super::{Criteria, Match, Selector, Visitor};
 use crate::shard::{Deadline, Reading, Shard};
 
@@ -51,9 +51,9 @@ impl Handle<Query> for Shard {
             return Ok(stream.batch.finish(next, examined));
         }
         let sorter = (!is_sorted).then(|| Sorter::new(work.limit.map(|limit| limit as usize)));
-        let whole = Whole { sorter, pipeline, remaining, rows: Vec::new(), merge_key: Vec::new() };
+        let whole = Whole { sorter, pipeline, remaining, rows: Rows::default(), merge_key: Vec::new() };
         let (selector, whole, _) = selector.run(self, &collection, snapshot, deadline, whole).await?;
-        Ok(self.held.serve(self.clock.tick().0, whole.rows.into_iter(), batch_documents, selector.examined))
+        self.held.serve(self.clock.tick().0, whole.rows, batch_documents, selector.examined)
     }
 }
 
@@ -93,7 +93,7 @@ impl Visitor for Stream {
         found.write_merge_key(&mut self.merge_key)?;
         self.pipeline.push(found.document, &mut |document| {
             self.batch.push(&self.merge_key, document);
-            Ok(())
+            self.batch.check_size()
         })?;
         self.remaining = self.remaining.saturating_sub(1);
         stop_if(self.remaining == 0 || self.batch.is_full(self.batch_documents))
@@ -105,7 +105,7 @@ struct Whole {
     sorter: Option<Sorter>,
     pipeline: Pipeline,
     remaining: u64,
-    rows: Vec<(Vec<u8>, Doc)>,
+    rows: Rows,
     merge_key: Vec<u8>,
 }
 
@@ -116,10 +116,7 @@ impl Visitor for Whole {
             found.write_merge_key(&mut self.merge_key)?;
             return sorter.push(&self.merge_key, found.document).map(ControlFlow::Continue);
         }
-        self.pipeline.push(found.document, &mut |document| {
-            self.rows.push((Vec::new(), document.into()));
-            Ok(())
-        })?;
+        self.pipeline.push(found.document, &mut |document| self.rows.push(Vec::new(), document.into()))?;
         self.remaining = self.remaining.saturating_sub(1);
         let is_last = self.remaining == 0 || self.pipeline.is_satisfied();
         if is_last {
@@ -131,18 +128,11 @@ impl Visitor for Whole {
     fn finish(&mut self) -> Result<()> {
         let sorted = self.sorter.take().map(Sorter::finish).unwrap_or_default();
         if self.pipeline.is_empty() {
-            self.rows = sorted;
-            return Ok(());
+            return sorted.into_iter().try_for_each(|(merge_key, document)| self.rows.push(merge_key, document));
         }
         for (merge_key, document) in sorted {
-            self.pipeline.push(&document, &mut |document| {
-                self.rows.push((merge_key.clone(), document.into()));
-                Ok(())
-            })?;
+            self.pipeline.push(&document, &mut |document| self.rows.push(merge_key.clone(), document.into()))?;
         }
-        self.pipeline.finish(&mut |document| {
-            self.rows.push((Vec::new(), document.into()));
-            Ok(())
-        })
+        self.pipeline.finish(&mut |document| self.rows.push(Vec::new(), document.into()))
     }
 }

@@ -10,7 +10,7 @@ mod sessions;
 use std::sync::Arc;
 
 use bson::raw::RawDocument;
-use shardine_catalog::{CollectionId, CollectionSpec, Index};
+use shardine_catalog::{CollectionId, CollectionSpec, Index, ShardId};
 use shardine_protocol::control::{Join, Size};
 use shardine_query::RangeSet;
 use shardine_replica::{Change, Commit, Operation, Origin, View, Writer};
@@ -89,6 +89,14 @@ impl Store {
     /// A position that no record has had.
     pub fn new_position(&self, shard_key: Vec<u8>) -> Result<Vec<u8>> {
         Ok(layout::new_position(shard_key, self.clock.tick(), self.identity()?.shard))
+    }
+
+    pub fn check_is(&self, (cluster, shard): ([u8; 12], ShardId)) -> Result<()> {
+        let identity = self.identity()?;
+        if (identity.cluster, identity.shard) != (cluster, shard) {
+            bail!(ShardNotFound, "the node at that address is another shard, {}", identity.name);
+        }
+        Ok(())
     }
 
     fn identity(&self) -> Result<&Join> {

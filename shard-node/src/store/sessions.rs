@@ -5,9 +5,8 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use shardine_protocol::control::{AppliedStatement, SessionRecord};
+use shardine_protocol::control::{AppliedStatement, CopyRetries, SessionRecord};
 use shardine_protocol::write::{Retry, Written};
-use shardine_query::KeyRange;
 use shardine_replica::Writer;
 use shardine_wire::link::{decode, encode};
 use shardine_wire::{ClusterTime, Result, bail};
@@ -16,6 +15,9 @@ use super::layout;
 
 /// The `logicalSessionTimeoutMinutes` that routers announce.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 60);
+
+/// An export ends with the first session that takes it past this.
+const EXPORT_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Sessions {
@@ -31,6 +33,8 @@ struct Session {
     attempts: HashMap<u32, ClusterTime>,
     /// How many stored segments there are, and the transaction that they are of.
     segments: (u32, i64),
+    /// When the latest segment was stored. After a restart that is unknown, and counts as later than any time.
+    saved_at: ClusterTime,
     last_used: Instant,
 }
 
@@ -57,7 +61,7 @@ impl Sessions {
                 session.segments = (0, transaction);
             }
             writer.put(layout::segment_key(&id, session.segments.0), encode(&record));
-            session.segments.0 += 1;
+            (session.segments.0, session.saved_at) = (session.segments.0 + 1, writer.time());
             session.remember(record);
         }
     }
@@ -74,7 +78,15 @@ impl Sessions {
         let last_used = Instant::now();
         let session = self.by_id.entry(session).or_insert_with(|| {
             let (collection, statements, attempts) = Default::default();
-            Session { transaction, collection, statements, attempts, segments: (0, transaction), last_used }
+            Session {
+                transaction,
+                collection,
+                statements,
+                attempts,
+                segments: (0, transaction),
+                saved_at: ClusterTime(u64::MAX),
+                last_used,
+            }
         });
         if transaction < session.transaction {
             bail!(TransactionTooOld, "txnNumber {transaction} is below the session's latest, {}", session.transaction);
@@ -116,17 +128,28 @@ impl Sessions {
         Ok(())
     }
 
-    /// The records that a retry could look for in `range` of a collection.
-    pub fn export(&self, collection: [u8; 16], range: &KeyRange) -> Vec<SessionRecord> {
+    /// The next records that a retry could look for in a range of the collection with this `uuid`.
+    pub fn export(&self, collection: [u8; 16], request: &CopyRetries) -> Vec<SessionRecord> {
+        let CopyRetries { range, since, after_session, .. } = request;
+        let is_wanted = |(id, session): &(&[u8; 16], &Session)| {
+            session.collection == collection && session.saved_at > *since && Some(**id) > *after_session
+        };
+        let mut sessions: Vec<_> = self.by_id.iter().filter(is_wanted).collect();
+        sessions.sort_unstable_by_key(|(id, _)| *id);
         // A write from before the collection was sharded has an empty key, and may be looked for anywhere.
         let belongs = |applied: &&AppliedStatement| applied.shard_key.is_empty() || range.contains(&applied.shard_key);
-        let sessions = self.by_id.iter().filter(|(_, session)| session.collection == collection);
-        let records = sessions.map(|(id, session)| SessionRecord {
+        let records = sessions.into_iter().map(|(id, session)| SessionRecord {
             retry: Retry { session: *id, transaction: session.transaction },
             collection,
             statements: session.statements.values().filter(belongs).cloned().collect(),
         });
-        records.filter(|record| !record.statements.is_empty()).collect()
+        let mut bytes = 0;
+        let fits = |record: &SessionRecord| {
+            let has_room = bytes < EXPORT_BYTES;
+            bytes += encode(record).len();
+            has_room
+        };
+        records.filter(|record| !record.statements.is_empty()).take_while(fits).collect()
     }
 
     /// Takes in a donor's record, but for what is here already: a chunk may come and go many times.

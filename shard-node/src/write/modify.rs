@@ -6,7 +6,7 @@ use bson::raw::{RawDocument, RawDocumentBuf, cstr};
 use bytes::Bytes;
 use shardine_catalog::shard_key_of;
 use shardine_protocol::control::{AppliedStatement, SessionRecord};
-use shardine_protocol::write::{Image, Modify, Outcome, Retry, Statement, Upsert, Written};
+use shardine_protocol::write::{Image, Modify, Outcome, Recording, Retry, Statement, Upsert, Written};
 use shardine_protocol::{Handle, Scope};
 use shardine_query::Update;
 use shardine_replica::Origin;
@@ -76,6 +76,8 @@ impl Write {
                 after.as_ref().map(|after| self.position_after(collection, old.position, after)).transpose()?;
             let new = position.as_ref().zip(after.as_ref()).map(|(position, document)| Placed { position, document });
             store.put(collection, Some(old), new, Origin::Client)?;
+        }
+        if is_changed || self.statement.recording != Recording::Changes {
             self.record(store, collection, layout::shard_key_at(old.position), &written);
         }
         Ok(written)
@@ -97,14 +99,20 @@ impl Write {
 
     /// What the statement does when nothing matches.
     pub fn upsert(&self, store: &mut Store, collection: &Collection) -> Result<Written> {
+        // A retry is sure to come by this key, whatever key the update gives a new document.
+        let routed_by = self.scope.ranges.ranges().first().map_or(&[][..], |range| &range.start);
         let document: Doc = match (&self.statement.upsert, &self.update) {
             (Upsert::Yes, Some(update)) => update.upsert(&self.criteria.filter)?.into(),
             (Upsert::Document(document), _) => document.clone(),
-            _ => return Ok(Written::default()),
+            _ => {
+                if self.retry.is_some() && self.statement.recording == Recording::Everything {
+                    collection.check_writable(routed_by)?;
+                    self.record(store, collection, routed_by, &Written::default());
+                }
+                return Ok(Written::default());
+            }
         };
         let position = store.new_position(shard_key_of(&collection.spec.key, &document)?)?;
-        // An upsert is routed by one shard key, which the update may since have set to another.
-        let routed_by = self.scope.ranges.ranges().first().map_or(&[][..], |range| &range.start);
         collection.check_writable(routed_by)?;
         check_stays(collection, &position)?;
         store.put(collection, None, Some(Placed { position: &position, document: &document }), Origin::Client)?;

@@ -3,7 +3,7 @@
 use bson::raw::{RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf, cstr};
 use bson::rawdoc;
 use shardine_protocol::read::Selection;
-use shardine_protocol::write::{Image, Statement, UpdateSpec, Upsert};
+use shardine_protocol::write::{Image, Recording, Statement, UpdateSpec, Upsert};
 use shardine_query::Projection;
 use shardine_wire::{Doc, Error, Result, bail, field};
 
@@ -84,7 +84,19 @@ fn parse_update(number: u32, given: &Doc) -> Result<Task> {
     let hint = GivenHint::take_from(&mut arguments)?;
     arguments.finish_refusing(&["collation", "c"])?;
     let selection = Selection { filter, sort, hint: None };
-    Ok(Task::new(Statement { number, selection, update, multi, upsert, returning: None, attempt: None }, hint))
+    Ok(Task::new(
+        Statement {
+            number,
+            selection,
+            update,
+            multi,
+            upsert,
+            returning: None,
+            recording: Recording::Changes,
+            attempt: None,
+        },
+        hint,
+    ))
 }
 
 fn parse_delete(number: u32, given: &Doc) -> Result<Task> {
@@ -97,7 +109,16 @@ fn parse_delete(number: u32, given: &Doc) -> Result<Task> {
     let hint = GivenHint::take_from(&mut arguments)?;
     arguments.finish_refusing(&["collation"])?;
     Ok(Task::new(
-        Statement { number, selection, update: None, multi, upsert: Upsert::No, returning: None, attempt: None },
+        Statement {
+            number,
+            selection,
+            update: None,
+            multi,
+            upsert: Upsert::No,
+            returning: None,
+            recording: Recording::Changes,
+            attempt: None,
+        },
         hint,
     ))
 }
@@ -164,7 +185,16 @@ pub fn parse_find_and_modify<'a>(call: &mut Call<'a>) -> Result<(Writing<'a>, Ta
     let projection = projection.as_deref().map(Projection::parse).transpose()?;
     let returning = Some(if returns_new { Image::After } else { Image::Before });
     let selection = Selection { filter, sort, hint: None };
-    let statement = Statement { number: 0, selection, update, multi: false, upsert, returning, attempt: None };
+    let statement = Statement {
+        number: 0,
+        selection,
+        update,
+        multi: false,
+        upsert,
+        returning,
+        recording: Recording::Changes,
+        attempt: None,
+    };
     let task = Task::new(statement, GivenHint::take_from(arguments)?);
     Ok((parse_writing(call)?, task, projection))
 }

@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use shardine_query::Pipeline;
-use shardine_wire::{Doc, Result, error};
+use shardine_wire::{Doc, Result, bail, error};
 
 use super::gather::Gather;
 
 /// A sort or a group over more documents than this is finished off the reactor.
 const INLINE_DOCUMENTS: u64 = 10_000;
+
+/// Room for the output of a sort or a group, and a bound on what `$unwind` makes of one document.
+const READY_BYTES_MAX: usize = 1 << 30;
 
 #[derive(Default)]
 pub struct Cursor {
@@ -104,7 +107,12 @@ impl Source {
 }
 
 fn into(ready: &mut VecDeque<Doc>) -> impl FnMut(&bson::RawDocument) -> Result<()> {
-    |document| {
+    let mut bytes = 0;
+    move |document| {
+        bytes += document.as_bytes().len();
+        if bytes > READY_BYTES_MAX {
+            bail!(ExceededMemoryLimit, "the pipeline makes over {READY_BYTES_MAX} bytes at once");
+        }
         ready.push_back(document.into());
         Ok(())
     }

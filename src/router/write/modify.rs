@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use futures_util::future::join_all;
 use shardine_catalog::{Collection, CollectionId, ShardId};
 use shardine_protocol::Scope;
-use shardine_protocol::write::{Modify, Outcome, Statement, Upsert, Written};
+use shardine_protocol::write::{Modify, Outcome, Recording, Statement, Upsert, Written};
 use shardine_query::{Filter, KeyRange, RangeSet, Sort, Update};
 use shardine_wire::{Error, Result, bail, error};
 
@@ -26,6 +26,7 @@ pub struct Task {
     pub written: Written,
     pub error: Option<Error>,
     pub(super) is_upsert: bool,
+    pub(super) recording: Recording,
     /// The keys that a multi-document write has yet to cover, once a move has interrupted it.
     remaining: Option<(CollectionId, RangeSet)>,
 }
@@ -55,13 +56,23 @@ impl Task {
         let ((filter, update), error) =
             compile().map_or_else(|error| (Default::default(), Some(error)), |parts| (parts, None));
         let is_upsert = !matches!(statement.upsert, Upsert::No);
-        Task { statement, filter, update, hint, written: Written::default(), error, is_upsert, remaining: None }
+        Task {
+            statement,
+            filter,
+            update,
+            hint,
+            written: Written::default(),
+            error,
+            is_upsert,
+            recording: Recording::Changes,
+            remaining: None,
+        }
     }
 
     fn route(&mut self, collection: &Collection) -> Result<Route> {
         let has_begun = self.written.matched > 0;
         self.statement.upsert = if self.is_upsert && !has_begun { Upsert::Yes } else { Upsert::No };
-        self.statement.attempt = None;
+        (self.statement.recording, self.statement.attempt) = (self.recording, None);
         match &self.remaining {
             Some((id, ranges)) if *id == collection.spec.id => {
                 return Ok(Route::Parts(route(collection, ranges.clone())));
@@ -101,6 +112,11 @@ impl Route {
     }
 }
 
+/// Changes whenever a wave gets something done.
+fn progress(pending: &VecDeque<Task>, finished: &[Task]) -> (usize, u64) {
+    (finished.len(), pending.iter().take(WAVE_STATEMENTS_MAX).map(|task| task.written.matched).sum())
+}
+
 /// A task in a wave.
 struct Running {
     task: Task,
@@ -111,16 +127,19 @@ struct Running {
 
 impl Writing<'_> {
     /// Returns the tasks that were run, in order.
-    pub async fn modify(&self, tasks: Vec<Task>) -> Result<Vec<Task>> {
+    pub async fn modify(&self, mut tasks: Vec<Task>) -> Result<Vec<Task>> {
+        if self.retry.is_some() && tasks.len() > 1 {
+            tasks.iter_mut().for_each(|task| task.recording = Recording::Everything);
+        }
         let (mut finished, mut pending) = (Vec::with_capacity(tasks.len()), VecDeque::from(tasks));
         let mut patience = Patience::default();
         while !pending.is_empty()
             && !(self.is_ordered && finished.last().is_some_and(|last: &Task| last.error.is_some()))
         {
             let wave = async {
-                let before = finished.len();
+                let before = progress(&pending, &finished);
                 let refusal = self.run_wave(&mut pending, &mut finished).await?;
-                if finished.len() > before {
+                if progress(&pending, &finished) != before {
                     patience.renew();
                 }
                 let Some(refusal) = refusal else { return Ok(()) };

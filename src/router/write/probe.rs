@@ -3,7 +3,7 @@
 use futures_util::future::try_join_all;
 use shardine_catalog::{Collection, ShardId, shard_key_of};
 use shardine_protocol::Scope;
-use shardine_protocol::write::{Probe, Probed, Upsert};
+use shardine_protocol::write::{Probe, Probed, Recording, Upsert};
 use shardine_query::KeyRange;
 use shardine_wire::Result;
 
@@ -38,6 +38,7 @@ impl Writing<'_> {
                 }
             }
         }
+        statement.attempt = retry.map(|(.., attempt)| attempt);
         let shard_key;
         (shard_key, statement.upsert) = match (candidates.into_iter().min(), &task.update) {
             (Some((_, shard_key)), _) => (shard_key.into(), Upsert::No),
@@ -45,9 +46,16 @@ impl Writing<'_> {
                 let document = update.upsert(&task.filter)?;
                 (shard_key_of(&collection.spec.key, &document)?, Upsert::Document(document.into()))
             }
+            (None, _) if statement.recording == Recording::Everything => {
+                // One shard runs it all the same, to keep the record that a retry will find.
+                let (shard, scope) = &parts[0];
+                return Ok(Route::Parts(route(collection, collection.chunks.share_of(*shard, &scope.ranges))));
+            }
             (None, _) => return Ok(Route::Parts(Vec::new())),
         };
-        statement.attempt = retry.map(|(.., attempt)| attempt);
+        if statement.recording == Recording::Everything {
+            statement.recording = Recording::Matches;
+        }
         let (shard, scope) = route(collection, KeyRange::prefix(&shard_key).into()).swap_remove(0);
         Ok(Route::Candidate(shard, scope))
     }
