@@ -35,9 +35,7 @@ impl Bound {
                 display((&pattern.to_document()).into())
             );
         }
-        let key = if fields(document).all(|(_, value)| value == RawBsonRef::MinKey) {
-            KeyRange::all().start
-        } else if fields(document).all(|(_, value)| value == RawBsonRef::MaxKey) {
+        let key = if fields(document).all(|(_, value)| value == RawBsonRef::MaxKey) {
             KeyRange::all().end
         } else {
             pattern.encode_bound(document)?

@@ -124,13 +124,16 @@ impl KeyPattern {
     }
 
     /// The key of a chunk's bound, which names each field by its whole path and holds a hashed field's hash.
+    ///
+    /// `MinKey`s at the end are left out. No key lies between the two forms, and a query for the fields before them
+    /// then starts at this bound rather than in the chunk below it.
     pub fn encode_bound(&self, bound: &RawDocument) -> Result<Vec<u8>> {
         let shown = || display(RawBsonRef::Document(bound));
         if !fields(bound).map(|(name, _)| name.as_str()).eq(self.fields.iter().map(|field| &field.path)) {
             let pattern = display(RawBsonRef::Document(&self.to_document()));
             bail!(BadValue, "the bound {} does not have the fields of the key {pattern}", shown());
         }
-        let mut key = Vec::new();
+        let (mut key, mut significant_bytes) = (Vec::new(), 0);
         for (field, (_, value)) in self.fields.iter().zip(fields(bound)) {
             match (field.kind, value) {
                 (_, RawBsonRef::Array(_) | RawBsonRef::Undefined) => {
@@ -142,7 +145,11 @@ impl KeyPattern {
                 }
                 (kind, _) => kind.encode(value, &mut key),
             }
+            if value != RawBsonRef::MinKey {
+                significant_bytes = key.len();
+            }
         }
+        key.truncate(significant_bytes);
         Ok(key)
     }
 

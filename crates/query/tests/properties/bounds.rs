@@ -109,7 +109,9 @@ fn a_chunk_bound_encodes_as_the_shard_key_that_it_came_from() {
     for value in Generator::new(8).scalars.into_iter().filter(|value| *value != Bson::Undefined) {
         let document = raw(&doc! {"a": {"b": &value}, "b": &value});
         let bound = pattern.bound_of(&document).unwrap();
-        assert_eq!(pattern.encode_bound(&bound).unwrap(), shard_key(&pattern, &document), "{value}");
+        let mut expected = shard_key(&pattern, &document);
+        expected.pop_if(|_| value == Bson::MinKey);
+        assert_eq!(pattern.encode_bound(&bound).unwrap(), expected, "{value}");
     }
     assert_eq!(pattern.shard_key(&raw(&doc! {"a": [{"b": 1}]}), &mut Vec::new()).unwrap_err().code().0, 61);
 }
