@@ -57,14 +57,21 @@ impl Shard {
         commit.await.and(outcome)
     }
 
-    /// Like [`Shard::write`], for one of the many steps of background work, which stays off the reactor.
+    /// Like [`Shard::write`], for one of the many steps of background work, which must end with a [`Shard::barrier`].
+    pub fn write_unhurried<T>(&self, step: impl FnOnce(&mut Store) -> Result<T>) -> Result<T> {
+        let mut store = self.store.lock();
+        let outcome = step(&mut store);
+        store.propose_unhurried().and(outcome)
+    }
+
+    /// Like [`Shard::write_unhurried`], off the reactor.
     pub async fn write_in_background<T: Send + 'static>(
         self: &Arc<Self>,
         step: impl FnOnce(&mut Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.replica.wait_for_room().await;
         let shard = self.clone();
-        blocking(move || shard.write(step).0).await
+        blocking(move || shard.write_unhurried(step)).await
     }
 
     /// Resolves once every earlier write is committed.

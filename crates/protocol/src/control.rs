@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{CollectionId, CollectionSpec, Index, ShardId};
 use shardine_query::KeyRange;
-use shardine_wire::{ClusterTime, Doc};
+use shardine_wire::{ClusterTime, Raw};
 
 use crate::write::{Retry, Written};
 
@@ -163,10 +163,16 @@ pub struct FollowRange {
     pub after: ClusterTime,
 }
 
+/// A position, which is a shard key and a record id, with its document; `None` where that was deleted.
+pub type Record<'a> = (Raw<'a>, Option<Raw<'a>>);
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Records {
-    /// Each document under its position, which is its shard key and record id; `None` where it was deleted.
-    pub records: Vec<(Bytes, Option<Doc>)>,
+    /// A sequence of [`Record`]s.
+    pub records: Bytes,
+    pub count: usize,
+    /// The position of the last.
+    pub last: Bytes,
     /// Where to follow from.
     pub time: ClusterTime,
     /// False if the reply was cut short by its size.

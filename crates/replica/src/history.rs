@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shardine_wire::{ClusterTime, Result, error};
+use shardine_wire::{ClusterTime, Encoder, Raw, Result, decode_each, error};
 
 use crate::folder::check_version;
-use crate::proposal::Raw;
 use crate::{Slice, keys};
 
 /// How far back history reaches without a pin: long enough for a reader to resume after an outage.
@@ -43,23 +42,19 @@ type StoredChange<'a> = (Operation, Origin, Raw<'a>, Option<Raw<'a>>);
 
 /// The history of the batch being built.
 #[derive(Default)]
-pub(crate) struct Recorder(Vec<u8>);
+pub(crate) struct Recorder(Encoder);
 
 impl Recorder {
     pub fn record(&mut self, change: Change<'_>) {
-        if self.0.is_empty() {
-            self.append::<StoredHeader>((HISTORY_VERSION, None));
+        if self.0.size() == 0 {
+            self.0.append::<StoredHeader>((HISTORY_VERSION, None));
         }
-        self.append::<StoredChange>((change.operation, change.origin, Raw(change.key), change.replaced.map(Raw)));
-    }
-
-    fn append<T: Serialize>(&mut self, value: T) {
-        postcard::to_io(&value, &mut self.0).expect("a vector takes any write");
+        self.0.append::<StoredChange>((change.operation, change.origin, Raw(change.key), change.replaced.map(Raw)));
     }
 
     /// The value to store, unless nothing was recorded.
-    pub fn finish(&mut self) -> Option<Slice> {
-        (!self.0.is_empty()).then(|| std::mem::take(&mut self.0).into())
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        self.0.take()
     }
 }
 
@@ -72,25 +67,20 @@ pub struct HistoryEntry {
 }
 
 impl HistoryEntry {
-    /// Checks the whole value, so that [`HistoryEntry::changes`] cannot fail.
     pub(crate) fn decode(key: &[u8], value: Slice) -> Result<HistoryEntry> {
         let time = keys::history_time(key).ok_or_else(|| error!(InternalError, "a history key is malformed"))?;
         check_version("a history entry", postcard::from_bytes(&value)?, HISTORY_VERSION)?;
-        let (_, mut rest) = postcard::take_from_bytes::<StoredHeader>(&value)?;
-        let header_bytes = value.len() - rest.len();
-        while !rest.is_empty() {
-            (_, rest) = postcard::take_from_bytes::<StoredChange>(rest)?;
-        }
+        let header_bytes = value.len() - postcard::take_from_bytes::<StoredHeader>(&value)?.1.len();
         Ok(HistoryEntry { time, value, header_bytes })
     }
 
     /// In the order in which they were recorded.
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
-        let mut rest = &self.value[self.header_bytes..];
-        std::iter::from_fn(move || {
-            let ((operation, origin, key, replaced), after) = postcard::take_from_bytes::<StoredChange>(rest).ok()?;
-            rest = after;
-            Some(Change { operation, origin, key: key.0, replaced: replaced.map(|replaced| replaced.0) })
+        decode_each::<StoredChange>(&self.value[self.header_bytes..]).map(|(operation, origin, key, replaced)| Change {
+            operation,
+            origin,
+            key: key.0,
+            replaced: replaced.map(|replaced| replaced.0),
         })
     }
 }

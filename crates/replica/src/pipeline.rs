@@ -1,10 +1,9 @@
 //! The proposals between the writer and the engine.
 //!
 //! One entry is with Raft at a time, and the batches that arrive meanwhile merge into the next. So the cost of Raft
-//! and of a sync is shared among all who wait, and a key that they all write is logged and applied once.
+//! and of a sync is shared among all who wait.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,11 +13,13 @@ use parking_lot::Mutex;
 use shardine_wire::{Error, Result, error};
 use tokio::sync::{Notify, oneshot};
 
-use crate::Slice;
 use crate::proposal::Proposal;
 
 /// Batches stop merging at this size, so that a small write does not wait long for the bulk that shares its entry.
 const MAX_MERGED_BYTES: usize = 2 << 20;
+
+/// Batches that nobody waits for are sent once they have this much.
+const UNHURRIED_BYTES: usize = 512 << 10;
 
 /// Enough to keep the log and apply busy. More would only add latency and memory.
 const MAX_IN_FLIGHT_BYTES: usize = 8 << 20;
@@ -39,51 +40,55 @@ struct State {
 }
 
 struct Queued {
-    proposal: Arc<Proposal>,
-    sent: bool,
+    /// `None` once it is with Raft.
+    proposal: Option<Proposal>,
+    bytes: usize,
+    is_closed: bool,
     waiters: Vec<oneshot::Sender<Result<()>>>,
 }
 
 impl Pipeline {
-    /// Queues a proposal, if there is one. The result resolves when all that is queued has committed.
-    pub fn submit(&self, proposal: Option<Proposal>) -> Commit {
+    /// With `ends_entry`, no later proposal is merged into this one.
+    pub fn submit(&self, proposal: Proposal, ends_entry: bool) -> Result<()> {
+        let mut state = self.state.lock();
+        if let Some(error) = &state.refusal {
+            return Err(error.clone());
+        }
+        let (was_due, bytes) = (state.is_due(), proposal.batches.iter().map(|batch| batch.len()).sum());
+        self.in_flight_bytes.fetch_add(bytes, Relaxed);
+        match state.queue.back_mut().filter(|last| !last.is_closed && last.bytes + bytes <= MAX_MERGED_BYTES) {
+            Some(Queued { proposal: Some(waiting), bytes: merged_bytes, is_closed, .. }) => {
+                waiting.absorb(proposal);
+                (*merged_bytes, *is_closed) = (*merged_bytes + bytes, ends_entry);
+            }
+            _ => state.queue.push_back(Queued {
+                proposal: Some(proposal),
+                bytes,
+                is_closed: ends_entry,
+                waiters: vec![],
+            }),
+        }
+        if !was_due && state.is_due() {
+            self.work.notify_one();
+        }
+        Ok(())
+    }
+
+    /// The result resolves when all that is queued has committed.
+    pub fn wait_for_all(&self) -> Commit {
         let mut state = self.state.lock();
         if let Some(error) = &state.refusal {
             return Commit::ready(Err(error.clone()));
         }
-        let was_idle = state.queue.is_empty();
-        if let Some(proposal) = proposal {
-            self.in_flight_bytes.fetch_add(proposal.effects.bytes(), Relaxed);
-            match state.queue.back_mut() {
-                Some(last) if !last.sent && last.proposal.bytes() + proposal.bytes() <= MAX_MERGED_BYTES => {
-                    // This never copies: only the writer's scans share the proposal, and they have ended.
-                    Arc::make_mut(&mut last.proposal).absorb(proposal);
-                }
-                _ => state.queue.push_back(Queued { proposal: Arc::new(proposal), sent: false, waiters: Vec::new() }),
-            }
-        }
+        let was_due = state.is_due();
         let Some(last) = state.queue.back_mut() else { return Commit::ready(Ok(())) };
         let (sender, receiver) = oneshot::channel();
         last.waiters.push(sender);
         drop(state);
-        if was_idle {
+        if !was_due {
             self.work.notify_one();
         }
         Commit(Outcome::Awaited(receiver))
-    }
-
-    /// The latest effect in flight on a key.
-    pub fn effect_on(&self, key: &[u8]) -> Option<Option<Slice>> {
-        self.state.lock().queue.iter().rev().find_map(|queued| queued.proposal.effects.values().get(key).cloned())
-    }
-
-    /// Oldest first.
-    pub fn proposals_touching(&self, range: &Range<Slice>) -> Vec<Arc<Proposal>> {
-        let state = self.state.lock();
-        let touches = |proposal: &&Arc<Proposal>| {
-            proposal.effects.values().range::<Slice, _>(&range.start..).next().is_some_and(|(key, _)| *key < range.end)
-        };
-        state.queue.iter().map(|queued| &queued.proposal).filter(touches).cloned().collect()
     }
 
     pub fn has_room(&self) -> bool {
@@ -97,12 +102,8 @@ impl Pipeline {
             tokio::task::yield_now().await;
             {
                 let mut state = self.state.lock();
-                if let Some(first) = state.queue.front_mut() {
-                    first.sent = true;
-                    return Some(first.proposal.clone());
-                }
-                if state.refusal.is_some() {
-                    return None;
+                if state.is_due() {
+                    return state.queue.front_mut()?.proposal.take().map(Arc::new);
                 }
             }
             self.work.notified().await;
@@ -133,11 +134,19 @@ impl Pipeline {
     }
 
     fn answer(&self, queued: Queued, outcome: Result<()>) {
-        self.in_flight_bytes.fetch_sub(queued.proposal.effects.bytes(), Relaxed);
+        self.in_flight_bytes.fetch_sub(queued.bytes, Relaxed);
         for waiter in queued.waiters {
             // Nobody need be waiting.
             let _ = waiter.send(outcome.clone());
         }
+    }
+}
+
+impl State {
+    /// Whether the oldest entry is with Raft or should be, or there will be no more.
+    fn is_due(&self) -> bool {
+        let is_ready = |first: &Queued| first.is_closed || first.bytes >= UNHURRIED_BYTES || !first.waiters.is_empty();
+        self.refusal.is_some() || self.queue.len() > 1 || self.queue.front().is_some_and(is_ready)
     }
 }
 

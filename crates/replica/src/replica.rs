@@ -103,6 +103,10 @@ impl Replica {
         &self.shared().pipeline
     }
 
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.shared().engine
+    }
+
     fn shared(&self) -> &Shared {
         &self.0.0
     }

@@ -1,15 +1,14 @@
 //! The one writer: builds a batch against everything proposed before it, committed or not.
 
-use std::cmp::Ordering;
-use std::iter::Peekable;
-use std::ops::{Bound, Deref, Range};
 use std::sync::Arc;
 
 use shardine_wire::{Clock, ClusterTime, Error, Result, error};
 
 use crate::history::Recorder;
-use crate::proposal::{Effects, Proposal};
+use crate::proposal::Proposal;
 use crate::{Change, Commit, MAX_KEY_BYTES, Replica, Scan, Slice, View, keys};
+
+const AFTER_EVERYTHING: ClusterTime = ClusterTime(u64::MAX);
 
 /// Reads see applied state, effects in flight and effects not yet proposed. No method waits for a commit.
 ///
@@ -20,41 +19,48 @@ pub struct Writer {
     clock: Arc<Clock>,
     /// The commit time of the last batch proposed.
     predecessor: ClusterTime,
+    history: Recorder,
     batch: Batch,
 }
 
 #[derive(Default)]
 struct Batch {
-    effects: Effects,
-    history: Recorder,
     time: Option<ClusterTime>,
+    has_effects: bool,
+    discards: bool,
     refusal: Option<Error>,
 }
 
 impl Writer {
     pub(crate) fn new(replica: Replica, clock: Arc<Clock>) -> Writer {
-        Writer { predecessor: replica.snapshot().time(), replica, clock, batch: Batch::default() }
+        let (history, batch) = Default::default();
+        Writer { predecessor: replica.snapshot().time(), replica, clock, history, batch }
     }
 
-    pub fn put(&mut self, key: impl Into<Slice>, value: impl Into<Slice>) {
-        self.set(key.into(), Some(value.into()));
-    }
-
-    pub fn delete(&mut self, key: impl Into<Slice>) {
-        self.set(key.into(), None);
-    }
-
-    fn set(&mut self, key: Slice, value: Option<Slice>) {
-        if self.admit(&key) {
-            self.batch.effects.set(key, value);
+    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        if self.admit(key.as_ref()) {
+            self.set(key.as_ref(), Some(value.as_ref()));
         }
+    }
+
+    pub fn delete(&mut self, key: impl AsRef<[u8]>) {
+        if self.admit(key.as_ref()) {
+            self.set(key.as_ref(), None);
+        }
+    }
+
+    fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let time = self.time();
+        self.batch.has_effects = true;
+        self.replica.engine().insert((key, value), time);
     }
 
     /// Promises that keys with this prefix are never read or written again. Compaction then removes them, in no
     /// particular order, so a later read of them would see any of their past values.
     pub fn discard_prefix(&mut self, prefix: &[u8]) {
         if self.admit(prefix) {
-            self.batch.effects.set(keys::discarded(prefix), Some(Slice::default()));
+            self.batch.discards = true;
+            self.set(&keys::discarded(prefix), Some(&[]));
         }
     }
 
@@ -71,7 +77,7 @@ impl Writer {
 
     /// Adds to the history of the batch being built.
     pub fn record(&mut self, change: Change<'_>) {
-        self.batch.history.record(change);
+        self.history.record(change);
     }
 
     /// The commit time of the batch being built, which is later than that of every batch before it.
@@ -82,112 +88,42 @@ impl Writer {
     /// Sends the batch, which commits atomically and after those before it. With nothing pending, the result only
     /// waits for those before it.
     pub fn propose(&mut self) -> Commit {
-        let Batch { mut effects, mut history, time, refusal } = std::mem::take(&mut self.batch);
-        if let Some(error) = refusal {
-            return Commit::ready(Err(error));
+        match self.propose_unhurried() {
+            Ok(()) => self.replica.pipeline().wait_for_all(),
+            Err(error) => Commit::ready(Err(error)),
         }
-        let history = history.finish();
-        if effects.values().is_empty() && history.is_none() {
-            return self.replica.pipeline().submit(None);
-        }
-        let time = time.unwrap_or_else(|| self.clock.tick());
-        if history.is_some() {
-            effects.set(keys::history(time), history);
-        }
-        let predecessor = std::mem::replace(&mut self.predecessor, time);
-        self.replica.pipeline().submit(Some(Proposal { predecessor, time, clock: self.clock.now(), effects }))
     }
 
-    fn scan_towards(&self, start: &[u8], end: &[u8], descending: bool) -> Scan<'_> {
-        let Some(range) = keys::callers_range(start, end) else { return Box::new(std::iter::empty()) };
-        // The proposals come first: one leaves the pipeline only after new snapshots show it.
-        let in_flight = self.replica.pipeline().proposals_touching(&range);
-        let mut scan = self.replica.snapshot().scan_range(range.clone(), descending);
-        for proposal in in_flight {
-            scan = overlay(scan, EffectsOf(proposal), &range, descending);
+    /// Ends the batch, but lets it wait for more to share its sync with, until a [`Writer::propose`].
+    pub fn propose_unhurried(&mut self) -> Result<()> {
+        if let Some(history) = self.history.take() {
+            let key = keys::history(self.time());
+            self.set(&key, Some(&history));
         }
-        overlay(scan, &self.batch.effects, &range, descending)
+        let Batch { time, has_effects, discards, refusal } = std::mem::take(&mut self.batch);
+        let (engine, pipeline) = (self.replica.engine(), self.replica.pipeline());
+        if let Some(error) = refusal {
+            engine.abandon_batch();
+            return Err(error);
+        }
+        let Some(time) = time.filter(|_| has_effects) else { return Ok(()) };
+        let (effects, ends_entry) = engine.finish_batch(time);
+        let predecessor = std::mem::replace(&mut self.predecessor, time);
+        let proposal = Proposal { predecessor, time, clock: self.clock.now(), discards, batches: vec![effects] };
+        pipeline.submit(proposal, ends_entry)
     }
 }
 
 impl View for Writer {
     fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
-        if !keys::is_callers(key) {
-            return Ok(None);
-        }
-        match self.batch.effects.values().get(key).cloned().or_else(|| self.replica.pipeline().effect_on(key)) {
-            Some(value) => Ok(value),
-            None => self.replica.snapshot().get(key),
-        }
+        self.replica.snapshot().get_at(key, AFTER_EVERYTHING)
     }
 
     fn scan(&self, start: &[u8], end: &[u8]) -> Scan<'_> {
-        self.scan_towards(start, end, false)
+        self.replica.snapshot().scan_at(start..end, AFTER_EVERYTHING, false)
     }
 
     fn scan_back(&self, start: &[u8], end: &[u8]) -> Scan<'_> {
-        self.scan_towards(start, end, true)
-    }
-}
-
-struct EffectsOf(Arc<Proposal>);
-
-impl Deref for EffectsOf {
-    type Target = Effects;
-
-    fn deref(&self) -> &Effects {
-        &self.0.effects
-    }
-}
-
-/// The scan `below` as it is once `effects` are applied.
-fn overlay<'a>(
-    below: Scan<'a>,
-    effects: impl Deref<Target = Effects> + 'a,
-    range: &Range<Slice>,
-    descending: bool,
-) -> Scan<'a> {
-    let mut rest = (Bound::Included(range.start.clone()), Bound::Excluded(range.end.clone()));
-    // Seeking at each step lets the iterator own the effects that it walks.
-    let mut above = std::iter::from_fn(move || {
-        let mut remaining = effects.values().range::<Slice, _>((rest.0.as_ref(), rest.1.as_ref()));
-        let (key, value) = if descending { remaining.next_back() } else { remaining.next() }?;
-        *(if descending { &mut rest.1 } else { &mut rest.0 }) = Bound::Excluded(key.clone());
-        Some((key.clone(), value.clone()))
-    })
-    .fuse()
-    .peekable();
-    if above.peek().is_none() {
-        return below;
-    }
-    Box::new(Overlay { above, below: below.peekable(), descending })
-}
-
-struct Overlay<'a, Above: Iterator> {
-    above: Peekable<Above>,
-    below: Peekable<Scan<'a>>,
-    descending: bool,
-}
-
-impl<Above: Iterator<Item = (Slice, Option<Slice>)>> Iterator for Overlay<'_, Above> {
-    type Item = Result<(Slice, Slice)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let order = match (self.above.peek(), self.below.peek()) {
-                (None, _) | (_, Some(Err(_))) => Ordering::Greater,
-                (Some(_), None) => Ordering::Less,
-                (Some((above, _)), Some(Ok((below, _)))) if self.descending => below.cmp(above),
-                (Some((above, _)), Some(Ok((below, _)))) => above.cmp(below),
-            };
-            match order {
-                Ordering::Greater => return self.below.next(),
-                Ordering::Equal => drop(self.below.next()),
-                Ordering::Less => {}
-            }
-            if let (key, Some(value)) = self.above.next()? {
-                return Some(Ok((key, value)));
-            }
-        }
+        self.replica.snapshot().scan_at(start..end, AFTER_EVERYTHING, true)
     }
 }

@@ -131,6 +131,13 @@ impl DocListBuilder {
     }
 }
 
+/// An empty document that takes this many bytes without growing.
+pub fn document_with_capacity(bytes: usize) -> RawDocumentBuf {
+    let mut empty = Vec::with_capacity(bytes);
+    empty.extend([5, 0, 0, 0, 0]);
+    RawDocumentBuf::from_bytes(empty).expect("it is the empty document")
+}
+
 /// Splits the first document off `bytes`.
 pub(crate) fn take_document(bytes: &mut Bytes) -> Result<Doc> {
     match bytes.first_chunk().map(|length| u32::from_le_bytes(*length) as usize) {

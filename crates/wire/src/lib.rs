@@ -5,9 +5,12 @@ mod document;
 mod error;
 pub mod link;
 pub mod message;
+mod sequence;
 
 pub use clock::{Clock, ClusterTime};
 pub use document::{
-    Doc, DocList, DocListBuilder, MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, field, fields, items, validate,
+    Doc, DocList, DocListBuilder, MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, document_with_capacity, field, fields, items,
+    validate,
 };
 pub use error::{Code, Error, Result};
+pub use sequence::{Encoder, Raw, decode_each};

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use foldhash::HashSet;
 use shardine_catalog::CollectionId;
-use shardine_protocol::control::{CopyRange, CopyRetries, Fence, FollowRange, Records, SessionRecord};
+use shardine_protocol::control::{CopyRange, CopyRetries, Fence, FollowRange, Record, Records, SessionRecord};
 use shardine_protocol::{Handle, Scope};
 use shardine_query::KeyRange;
-use shardine_replica::View;
-use shardine_wire::Result;
+use shardine_replica::{Pacer, View};
+use shardine_wire::{ClusterTime, Encoder, Raw, Result};
 
 use crate::shard::{Reading, Shard, blocking};
 use crate::store::layout;
@@ -29,17 +28,15 @@ impl Handle<CopyRange> for Shard {
         turn.prepared.history_pin.get_or_insert_with(|| self.replica.pin_history());
         let Reading { collection, snapshot, .. } = self.read_range(collection, &range)?;
         blocking(move || {
-            let (mut records, mut bytes) = (Vec::new(), 0);
+            let mut batch = Batch::default();
             for stored in collection.records.scan(&snapshot, &range) {
                 let (key, record) = stored?;
-                records
-                    .push((Bytes::copy_from_slice(layout::suffix(&key)), Some(layout::document_in(&record)?.into())));
-                bytes += key.len() + record.len();
-                if bytes >= BATCH_BYTES {
+                batch.push(layout::suffix(&key), Some(&record))?;
+                if batch.is_full() {
                     break;
                 }
             }
-            Ok(Records { records, time: snapshot.time(), complete: bytes < BATCH_BYTES })
+            Ok(batch.finish(snapshot.time()))
         })
         .await
     }
@@ -50,28 +47,50 @@ impl Handle<FollowRange> for Shard {
         let Reading { collection, snapshot, .. } = self.read_range(collection, &range)?;
         blocking(move || {
             let table = collection.records.prefix();
-            let (mut records, mut bytes, mut sent) = (Vec::new(), 0, HashSet::default());
+            let (mut batch, mut sent) = (Batch::default(), HashSet::default());
             for entry in snapshot.history(after)? {
                 let entry = entry?;
                 for change in entry.changes() {
                     let position = change.key.strip_prefix(&table).filter(|position| range.contains(position));
-                    let Some(position) = position.map(Bytes::copy_from_slice) else { continue };
-                    if sent.insert(position.clone()) {
-                        let record = snapshot.get(change.key)?;
-                        bytes += position.len() + record.as_ref().map_or(0, |record| record.len());
-                        records.push((
-                            position,
-                            record.map(|record| layout::document_in(&record).map(Into::into)).transpose()?,
-                        ));
+                    if let Some(position) = position.filter(|position| sent.insert(position.to_vec())) {
+                        batch.push(position, snapshot.get(change.key)?.as_deref())?;
                     }
                 }
-                if bytes >= BATCH_BYTES {
-                    return Ok(Records { records, time: entry.time, complete: false });
+                if batch.is_full() {
+                    return Ok(batch.finish(entry.time));
                 }
             }
-            Ok(Records { records, time: snapshot.time(), complete: true })
+            Ok(batch.finish(snapshot.time()))
         })
         .await
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    records: Encoder,
+    count: usize,
+    last: Vec<u8>,
+    pacer: Pacer,
+}
+
+impl Batch {
+    fn push(&mut self, position: &[u8], record: Option<&[u8]>) -> Result<()> {
+        let document = record.map(layout::document_in).transpose()?;
+        self.records.append::<Record>((Raw(position), document.map(|document| Raw(document.as_bytes()))));
+        self.count += 1;
+        position.clone_into(&mut self.last);
+        self.pacer.step();
+        Ok(())
+    }
+
+    fn is_full(&self) -> bool {
+        self.records.size() >= BATCH_BYTES
+    }
+
+    fn finish(self, time: ClusterTime) -> Records {
+        let complete = !self.is_full();
+        Records { records: self.records.finish(), count: self.count, last: self.last.into(), time, complete }
     }
 }
 

@@ -3,20 +3,24 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bson::raw::RawDocument;
 use bytes::Bytes;
 use shardine_catalog::{CollectionId, CollectionSpec};
 use shardine_protocol::Handle;
-use shardine_protocol::control::{CopyRange, CopyRetries, FollowRange, Phase, Receive, Size};
+use shardine_protocol::control::{CopyRange, CopyRetries, FollowRange, Phase, Receive, Record, Size};
 use shardine_query::KeyRange;
-use shardine_replica::{Origin, View};
+use shardine_replica::{Origin, Pacer, View};
 use shardine_wire::link::Link;
-use shardine_wire::{ClusterTime, Doc, Result, bail, error};
+use shardine_wire::{ClusterTime, Raw, Result, bail, decode_each, error};
+use tokio::sync::mpsc;
 
 use super::Turn;
 use super::orphans::Pace;
 use crate::shard::{STEP_DOCUMENTS, Shard, blocking};
 use crate::store::{Existing, Placed, Store, layout};
 
+/// Batches that wait to be stored, so that neither fetching nor storing waits for the other.
+const QUEUED_BATCHES: usize = 4;
 /// With no more changes than this in a round, the rest can be taken under the fence in a few milliseconds.
 const CAUGHT_UP_RECORDS: usize = 100;
 /// If writes keep every round large for this long, the fence goes up all the same, so that the move ends.
@@ -64,20 +68,29 @@ impl Shard {
         self.clear_orphans(id, request.range.clone(), Pace::Full).await?;
         self.write(|store| expect(store, &request.spec, &request.range)).0?;
         let donor = Link::new("the donor", &request.donor_address, self.clock.clone());
-        let copy_from = |start| {
-            let range = KeyRange { start, end: request.range.end.clone() };
-            let (donor, change) = (&donor, request.change);
-            async move { donor.call(&CopyRange { change, collection: id, range }).await }
+        let (shard, (sender, mut fetched)) = (self.clone(), mpsc::channel::<Bytes>(QUEUED_BATCHES));
+        let store = blocking(move || {
+            let mut batches = std::iter::from_fn(|| fetched.blocking_recv());
+            batches.try_for_each(|records| shard.store_records(id, &records, Kind::Copies))
+        });
+        let fetch = async {
+            let (sender, mut first_time) = (sender, None);
+            let mut next = CopyRange { change: request.change, collection: id, range: request.range.clone() };
+            loop {
+                turn.check()?;
+                let batch = donor.call(&next).await?;
+                // Later batches see later states, and following from the first makes up for whatever any of them missed.
+                let time = *first_time.get_or_insert(batch.time);
+                self.replica.wait_for_room().await;
+                if sender.send(batch.records).await.is_err() || batch.complete {
+                    return Result::<_>::Ok(time);
+                }
+                next.range.start = layout::successor(&batch.last);
+            }
         };
-        let mut batch = copy_from(request.range.start.clone()).await?;
-        // Later batches see later states, and following from the first makes up for whatever any of them missed.
-        let time = batch.time;
-        while let Some((last, _)) = batch.records.last().filter(|_| !batch.complete) {
-            turn.check()?;
-            let next = copy_from(layout::successor(last));
-            ((), batch) = tokio::try_join!(self.store_records(id, batch.records, false), next)?;
-        }
-        self.store_records(id, batch.records, false).await?;
+        // Both must end, even if one fails: a document stored after a rollback would never be deleted.
+        let (stored, time) = tokio::join!(store, fetch);
+        let time = stored.and(time)?;
         Ok(Follower { donor, time, retries_time: ClusterTime::default() })
     }
 
@@ -103,35 +116,43 @@ impl Shard {
         turn.check()?;
         let changes =
             follower.donor.call(&FollowRange { collection: id, range: range.clone(), after: follower.time }).await?;
-        let count = changes.records.len();
-        self.store_records(id, changes.records, true).await?;
-        follower.time = changes.time;
-        Ok(changes.complete.then_some(count))
-    }
-
-    async fn store_records(
-        self: &Arc<Self>,
-        id: CollectionId,
-        records: Vec<(Bytes, Option<Doc>)>,
-        may_exist: bool,
-    ) -> Result<()> {
         self.replica.wait_for_room().await;
         let shard = self.clone();
-        let store_some = move |store: &mut Store, records: &[(Bytes, Option<Doc>)]| {
-            let collection = store.collections.get(id)?;
-            for (position, document) in records {
-                let old = if may_exist { store.writer.get(&collection.records.key(position))? } else { None };
-                let old = old.as_deref().map(|value| Existing { position, value });
-                let new = document.as_deref().map(|document| Placed { position, document });
-                store.put(&collection, old, new, Origin::Migration)?;
-            }
-            Ok(())
-        };
-        blocking(move || {
-            records.chunks(STEP_DOCUMENTS).try_for_each(|some| shard.write(|store| store_some(store, some)).0)
-        })
-        .await
+        blocking(move || shard.store_records(id, &changes.records, Kind::Changes)).await?;
+        follower.time = changes.time;
+        Ok(changes.complete.then_some(changes.count))
     }
+
+    fn store_records(&self, id: CollectionId, records: &[u8], kind: Kind) -> Result<()> {
+        let (mut records, mut pacer) = (decode_each::<Record>(records).peekable(), Pacer::default());
+        while records.peek().is_some() {
+            self.write_unhurried(|store| {
+                let collection = store.collections.get(id)?;
+                for (Raw(position), document) in records.by_ref().take(STEP_DOCUMENTS) {
+                    let old = match kind {
+                        Kind::Copies => None,
+                        Kind::Changes => store.writer.get(&collection.records.key(position))?,
+                    };
+                    let old = old.as_deref().map(|value| Existing { position, value });
+                    let document = document.map(|Raw(bytes)| RawDocument::from_bytes(bytes)).transpose()?;
+                    let new = document.map(|document| Placed { position, document });
+                    store.put(&collection, old, new, Origin::Migration)?;
+                }
+                Ok(())
+            })?;
+            if kind == Kind::Copies {
+                pacer.pause();
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Copies,
+    /// They may replace a document, and are taken at full speed, since writes may be fenced until they are.
+    Changes,
 }
 
 /// Makes an empty place for documents that the shard does not own yet.

@@ -19,7 +19,7 @@ pub enum Uniqueness {
 
 #[derive(Default)]
 pub struct Entries {
-    pub effects: Vec<(Slice, Option<Slice>)>,
+    pub effects: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// The entries of unique indexes that the document did not have before.
     pub claimed: Vec<Slice>,
     pub new_shapes: Vec<Shape>,
@@ -86,16 +86,15 @@ impl Edit<'_> {
             if self.index.index.unique {
                 self.move_unique(key, from, to, entries)?;
             } else {
-                let entry =
-                    |position| Slice::from(self.index.table.entry_key(&layout::stored_index_key(key), position));
+                let entry = |position| self.index.table.entry_key(&layout::stored_index_key(key), position);
                 entries.effects.extend(from.map(|from| (entry(from), None)));
-                entries.effects.extend(to.map(|to| (entry(to.position), Some(Slice::default()))));
+                entries.effects.extend(to.map(|to| (entry(to.position), Some(Vec::new()))));
             }
         }
     }
 
     fn move_unique(&self, key: &[u8], from: Option<&[u8]>, to: Option<Placed>, entries: &mut Entries) -> Result<()> {
-        let entry = Slice::from(self.index.table.key(&layout::stored_index_key(key)));
+        let entry = self.index.table.key(&layout::stored_index_key(key));
         let value = self.view.get(&entry)?.unwrap_or_default();
         let is_own = |position: &&[u8]| Some(*position) == from || to.is_some_and(|to| to.position == *position);
         let mut positions: Vec<&[u8]> = layout::positions_in(&value).filter(|position| !is_own(position)).collect();
@@ -104,7 +103,7 @@ impl Edit<'_> {
                 if positions.iter().any(|other| self.collection.owned.contains(other)) {
                     return Err(self.duplicate(key, to));
                 }
-                entries.claimed.push(entry.clone());
+                entries.claimed.push(Slice::new(&entry));
             }
             positions.insert(positions.partition_point(|other| *other < to.position), to.position);
         }

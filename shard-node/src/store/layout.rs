@@ -21,7 +21,7 @@ use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{CollectionId, ShardId};
 use shardine_query::KeyRange;
-use shardine_replica::{Scan, Slice, View};
+use shardine_replica::{Scan, View};
 use shardine_wire::{ClusterTime, Result};
 
 pub const IDENTITY: &[u8] = &[0x10];
@@ -110,8 +110,8 @@ pub fn successor(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
-pub fn record_value(time: ClusterTime, document: &RawDocument) -> Slice {
-    [&time.0.to_be_bytes(), document.as_bytes()].concat().into()
+pub fn record_value(time: ClusterTime, document: &RawDocument) -> Vec<u8> {
+    [&time.0.to_be_bytes(), document.as_bytes()].concat()
 }
 
 #[inline]
@@ -130,13 +130,13 @@ pub fn positions_in(mut value: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-pub fn positions_value(positions: &[&[u8]]) -> Slice {
+pub fn positions_value(positions: &[&[u8]]) -> Vec<u8> {
     let mut value = Vec::with_capacity(64);
     for position in positions {
         value.extend((position.len() as u16).to_be_bytes());
         value.extend_from_slice(position);
     }
-    value.into()
+    value
 }
 
 pub fn is_long(index_key: &[u8]) -> bool {

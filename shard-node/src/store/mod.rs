@@ -65,9 +65,18 @@ impl Store {
     }
 
     pub fn propose(&mut self) -> Commit {
+        self.save_sizes_and_sessions();
+        self.writer.propose()
+    }
+
+    pub fn propose_unhurried(&mut self) -> Result<()> {
+        self.save_sizes_and_sessions();
+        self.writer.propose_unhurried()
+    }
+
+    fn save_sizes_and_sessions(&mut self) {
         self.chunks.save(&mut self.writer);
         self.sessions.save(&mut self.writer);
-        self.writer.propose()
     }
 
     pub fn expire_sessions(&mut self) {

@@ -9,7 +9,7 @@ use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Verdict};
 use parking_lot::Mutex;
 use shardine_wire::ClusterTime;
 
-use crate::{Slice, keys};
+use crate::{Pacer, Slice, keys};
 
 #[derive(Clone, Default)]
 pub(super) struct Garbage {
@@ -35,10 +35,13 @@ impl Garbage {
     }
 }
 
-impl CompactionFilter for Garbage {
+struct Filter(Garbage, Pacer);
+
+impl CompactionFilter for Filter {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
+        self.1.step();
         // No tombstone is needed: an older version that comes back into view is never read, and is garbage too.
-        Ok(if self.covers(item.key(), item.key()) { Verdict::Destroy } else { Verdict::Keep })
+        Ok(if self.0.covers(item.key(), item.key()) { Verdict::Destroy } else { Verdict::Keep })
     }
 }
 
@@ -52,9 +55,7 @@ impl Default for SharedGarbage {
 }
 
 impl SharedGarbage {
-    /// Takes note of a stored key if it marks a discarded prefix.
-    pub fn notice(&self, key: &[u8]) {
-        let Some(prefix) = keys::discarded_prefix(key) else { return };
+    pub fn add(&self, prefix: &[u8]) {
         let mut garbage = self.0.lock();
         if garbage.prefix_covering(prefix).is_none() {
             let longer = lsm_tree::range::prefix_to_range(prefix);
@@ -79,6 +80,6 @@ impl Factory for SharedGarbage {
     }
 
     fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(self.copy())
+        Box::new(Filter(self.copy(), Pacer::default()))
     }
 }

@@ -1,96 +1,105 @@
-//! Writes entries into the active memtable, and seals it when it is full.
+//! Puts effects into the active memtable, and seals it when it is full.
 //!
-//! It works on the memtable's skip list directly. That skips the tree's lock, which a manifest sync holds, and lets it
-//! remove versions that nobody can read: a scan walks every version of each key that it passes.
+//! The writer's effects go in before they are proposed, so that it reads them as it reads anything else. No snapshot
+//! shows them until their entry is applied, which then only has to publish its time.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use lsm_tree::{AbstractTree, InternalValue, Memtable, SeqNo, ValueType};
+use bytes::Bytes;
+use shardine_wire::ClusterTime;
 
+use super::memtable::Memtable;
 use super::{Applied, Engine};
-use crate::proposal::Proposal;
-use crate::{Slice, keys};
+use crate::keys;
+use crate::proposal::{Effect, Proposal};
 
 /// A few hundred microseconds of work, after which reads on the same thread get their turn.
-const EFFECTS_PER_TURN: usize = 256;
+const BYTES_PER_TURN: usize = 32 << 10;
 
-/// Each write adds one version of its key and looks at this many, so pruning keeps up at a bounded cost.
-const MAX_VERSIONS_EXAMINED: usize = 16;
-
-pub(crate) struct Inserter {
-    engine: Arc<Engine>,
-    memtable: Arc<Memtable>,
-    /// Counts pruned versions too: the log holds them until this memtable is flushed.
-    bytes: usize,
-    /// The sequence numbers of the snapshots that can be read while the present entry is inserted.
-    readers: Vec<SeqNo>,
+pub(super) struct Inserter {
+    active: Arc<Memtable>,
+    /// The commit time of the last whole batch.
+    written: ClusterTime,
+    /// The memtables whose last batch is not applied yet, each with that batch's time. Oldest first.
+    sealed: VecDeque<(ClusterTime, Arc<Memtable>)>,
 }
 
 impl Inserter {
-    pub fn new(engine: Arc<Engine>) -> Inserter {
-        Inserter { memtable: engine.tree.active_memtable(), engine, bytes: 0, readers: Vec::new() }
+    pub fn new(active: Arc<Memtable>, written: ClusterTime) -> Inserter {
+        Inserter { active, written, sealed: VecDeque::new() }
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub fn insert(&self, effect: Effect, time: ClusterTime) {
+        self.inserter.lock().active.insert(effect, time);
     }
 
-    /// Snapshots show none of the effects until they show all.
-    pub async fn insert(&mut self, proposal: &Proposal) {
-        let seqno = {
-            let mut readers = self.engine.readers.lock();
-            readers.begin_entry();
-            self.readers.clear();
-            self.readers.extend(readers.seqnos());
-            self.engine.seqno.next()
-        };
-        let mut discards = false;
-        for (index, (key, value)) in proposal.effects.values().iter().enumerate() {
-            if index % EFFECTS_PER_TURN == EFFECTS_PER_TURN - 1 {
-                tokio::task::yield_now().await;
-            }
-            self.insert_version(key.clone(), value.clone(), seqno);
-            discards |= keys::discarded_prefix(key).is_some();
+    /// Takes back what was inserted since the last whole batch.
+    pub fn abandon_batch(&self) {
+        let inserter = self.inserter.lock();
+        inserter.active.revert_to(inserter.written);
+    }
+
+    /// Returns the batch, and whether it was its memtable's last and so must be the last of its entry too.
+    pub fn finish_batch(&self, time: ClusterTime) -> (Bytes, bool) {
+        let mut inserter = self.inserter.lock();
+        (inserter.active.finish_batch(), self.advance(&mut inserter, time))
+    }
+
+    /// Returns whether it sealed the memtable.
+    fn advance(&self, inserter: &mut Inserter, time: ClusterTime) -> bool {
+        inserter.written = time;
+        let is_full = inserter.active.bytes() >= self.limits.memtable_bytes;
+        if is_full {
+            self.seal_active(inserter, time);
         }
-        self.bytes += proposal.bytes();
-        self.engine.readers.lock().finish_entry(self.engine.seqno.get(), proposal.time);
+        is_full
+    }
+
+    fn seal_active(&self, inserter: &mut Inserter, time: ClusterTime) {
+        let sealed = std::mem::take(&mut inserter.active);
+        inserter.sealed.push_back((time, sealed));
+        self.sealed_memtables.fetch_add(1, SeqCst);
+        self.change_layers(|layers| layers.memtables.insert(0, inserter.active.clone()));
+    }
+
+    /// Snapshots show none of the proposal's effects until they show all. `applied` includes the proposal.
+    pub async fn apply(&self, proposal: &Proposal, applied: &mut Applied) {
+        if proposal.time > self.inserter.lock().written {
+            let mut turn_bytes = 0;
+            for batch in &proposal.batches {
+                self.inserter.lock().active.adopt_batch(batch, proposal.time);
+                turn_bytes += batch.len();
+                if turn_bytes >= BYTES_PER_TURN {
+                    turn_bytes = 0;
+                    tokio::task::yield_now().await;
+                }
+            }
+            self.advance(&mut self.inserter.lock(), proposal.time);
+        }
+        self.publish(proposal.time);
         // Only now is every snapshot that may read the discarded keys older than any compaction that removes them.
-        if discards {
-            proposal.effects.values().keys().for_each(|key| self.engine.garbage.notice(key));
-            self.engine.backlog.request_compaction();
+        if proposal.discards {
+            proposal.effects().filter_map(|(key, _)| keys::discarded_prefix(key)).for_each(|one| self.garbage.add(one));
+            self.backlog.request_compaction();
         }
+        self.flush_sealed(applied);
     }
 
-    fn insert_version(&self, key: Slice, value: Option<Slice>, seqno: SeqNo) {
-        let kind = if value.is_some() { ValueType::Value } else { ValueType::Tombstone };
-        let InternalValue { key, value } = InternalValue::from_components(key, value.unwrap_or_default(), seqno, kind);
-        let inserted = self.memtable.items.insert(key, value);
-        // The older versions of a key follow it, newest first.
-        let (mut next, mut replaced_at) = (inserted.next(), seqno);
-        for _ in 0..MAX_VERSIONS_EXAMINED {
-            let Some(older) = next.filter(|older| older.key().user_key == inserted.key().user_key) else { break };
-            next = older.next();
-            let written_at = older.key().seqno;
-            let first_reader = self.readers.get(self.readers.partition_point(|reader| *reader <= written_at));
-            if first_reader.is_some_and(|reader| *reader <= replaced_at) {
-                replaced_at = written_at;
-            } else {
-                older.remove();
-            }
-        }
+    /// Hands all that is applied to the flush thread. Batches in flight are left out, so none of them may commit.
+    pub fn flush_applied(&self, applied: &mut Applied) {
+        self.seal_active(&mut self.inserter.lock(), applied.time);
+        self.flush_sealed(applied);
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes >= self.engine.limits.memtable_bytes
-    }
-
-    /// Stores `applied` with the effects that led to it, and hands the memtable to the flush thread.
-    pub fn seal(&mut self, applied: &mut Applied) {
-        let Engine { tree, seqno, readers, sealed_memtables, backlog, .. } = &*self.engine;
-        applied.horizon = readers.lock().advance_horizon(applied.first_time);
-        let value = postcard::to_stdvec(applied).expect("a vector takes any write");
-        self.insert_version(keys::APPLIED.into(), Some(value.into()), seqno.next());
-        tree.rotate_memtable();
-        let sealed = std::mem::replace(&mut self.memtable, tree.active_memtable());
-        self.bytes = 0;
-        sealed_memtables.fetch_add(1, SeqCst);
-        backlog.request_flush(sealed, applied.clone());
+    fn flush_sealed(&self, applied: &mut Applied) {
+        let mut inserter = self.inserter.lock();
+        let Some(last) = inserter.sealed.iter().rposition(|(time, _)| *time <= applied.time) else { return };
+        applied.horizon = self.readers.lock().advance_horizon(applied.first_time);
+        inserter.sealed.drain(..=last).for_each(|(_, memtable)| self.backlog.request_flush(memtable, applied.clone()));
     }
 }

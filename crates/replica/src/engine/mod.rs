@@ -1,10 +1,13 @@
-//! The storage engine: one `lsm-tree`, with no journal of its own. Only this module knows how it works.
+//! The storage engine: memtables over the tables of one `lsm-tree`, with no journal. Only this module knows how it works.
 //!
-//! Memtables are sealed only between entries, and each holds a record of how far the log was applied. So whatever
+//! Memtables are sealed only between entries, and flushed with a record of how far the log was applied. So whatever
 //! the tables hold after a crash is the state after some whole entry, and replay starts from there.
 
 mod garbage;
 mod inserter;
+mod layers;
+mod memtable;
+mod merge;
 mod snapshot;
 mod workers;
 
@@ -12,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use lsm_tree::config::{BlockSizePolicy, CompressionPolicy, HashRatioPolicy, PinningPolicy, RestartIntervalPolicy};
-use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SeqNo, SequenceNumberCounter, Tree};
+use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SequenceNumberCounter, Tree};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use shardine_wire::{ClusterTime, Error, Result, bail, error};
@@ -24,7 +27,8 @@ use crate::keys;
 use crate::limits::Limits;
 use crate::raft::{LogId, Membership};
 use garbage::SharedGarbage;
-pub(crate) use inserter::Inserter;
+use inserter::Inserter;
+use layers::{Layers, runs_of};
 use snapshot::Readers;
 pub use snapshot::{HistoryPin, Snapshot};
 use workers::Backlog;
@@ -59,8 +63,9 @@ pub(crate) struct Applied {
 
 pub(crate) struct Engine {
     tree: Tree,
-    /// Shared with the tree, whose flushes and compactions draw from it too.
+    /// Numbers the flushes, by which a compaction knows the newer of two values. The tree draws from it too.
     seqno: SequenceNumberCounter,
+    inserter: Mutex<Inserter>,
     readers: Mutex<Readers>,
     garbage: Arc<SharedGarbage>,
     backlog: Backlog,
@@ -80,7 +85,6 @@ impl Engine {
         }
         create_directory(&path)?;
         let (seqno, garbage) = (SequenceNumberCounter::default(), Arc::new(SharedGarbage::default()));
-        // The tree advances its own visible number in mid-batch, so that one goes unused.
         let config = Config::new(path, seqno.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(Cache::with_capacity_bytes(BLOCK_CACHE_BYTES)))
             .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
@@ -97,14 +101,16 @@ impl Engine {
         };
         seqno.set(tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1));
 
-        let applied = tree.get(keys::APPLIED, SeqNo::MAX).map_err(engine_error)?;
+        let layers = Layers { memtables: vec![Arc::default()], runs: runs_of(&tree) };
+        let applied = layers.get(keys::APPLIED, ClusterTime::default())?;
         let applied: Applied = applied.map(|value| postcard::from_bytes(&value)).transpose()?.unwrap_or_default();
         garbage.trim_history(applied.horizon);
-        for marker in tree.create_prefix([keys::DISCARDED], SeqNo::MAX, None) {
-            garbage.notice(&marker.map_err(engine_error)?.0);
+        for marker in layers.scan(&[keys::DISCARDED][..]..&[keys::DISCARDED + 1][..], applied.time, false) {
+            keys::discarded_prefix(&marker?.0).into_iter().for_each(|prefix| garbage.add(prefix));
         }
         Ok(Engine {
-            readers: Mutex::new(Readers::new(tree.clone(), seqno.get(), &applied)),
+            inserter: Mutex::new(Inserter::new(layers.memtables[0].clone(), applied.time)),
+            readers: Mutex::new(Readers::new(layers, &applied)),
             sealed_memtables: AtomicUsize::new(0),
             first_level_runs: AtomicUsize::new(tree.l0_run_count()),
             backlog: Backlog::default(),

@@ -1,22 +1,20 @@
-//! Consistent views of the engine, and the record of which ones are still held.
+//! Consistent views of the engine, and how much history they have.
 
-use std::ops::{Bound, Range};
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use lsm_tree::{AbstractTree, SeqNo, Tree};
 use shardine_wire::{ClusterTime, Result, bail};
 
-use super::{Applied, engine_error};
+use super::layers::Layers;
+use super::{Applied, Engine};
 use crate::{HISTORY_WINDOW, HistoryEntry, Scan, Slice, View, keys};
 
-/// The state after some whole batch. It retains every later memtable and table, so hold it briefly.
+/// The state after some whole batch. It retains its memtables and tables, so hold it briefly.
 #[derive(Clone)]
 pub struct Snapshot(Arc<Published>);
 
 struct Published {
-    tree: Tree,
-    /// Versions with a lower number are visible.
-    seqno: SeqNo,
+    layers: Arc<Layers>,
     time: ClusterTime,
     horizon: ClusterTime,
 }
@@ -32,26 +30,20 @@ impl Snapshot {
         if after < self.0.horizon {
             bail!(SnapshotTooOld, "history is trimmed up to {}, past {}", self.0.horizon.date(), after.date());
         }
-        let bounds = (Bound::Excluded(keys::history(after)), Bound::Excluded(keys::end_of(keys::HISTORY)));
-        Ok(self.clone().pairs(bounds).map(|pair| pair.and_then(|(key, value)| HistoryEntry::decode(&key, value))))
+        let start = keys::history(ClusterTime(after.0.saturating_add(1)));
+        let pairs = self.0.layers.scan(&start[..]..&[keys::HISTORY + 1][..], self.0.time, false);
+        Ok(pairs.map(|pair| pair.and_then(|(key, value)| HistoryEntry::decode(&key, value))))
     }
 
-    pub(crate) fn scan_range(self, range: Range<Slice>, descending: bool) -> Scan<'static> {
-        let pairs = self.pairs((Bound::Included(range.start), Bound::Excluded(range.end)));
-        if descending { Box::new(pairs.rev()) } else { Box::new(pairs) }
+    /// A later `time` than its own shows batches in flight too.
+    #[inline]
+    pub(crate) fn get_at(&self, key: &[u8], time: ClusterTime) -> Result<Option<Slice>> {
+        if keys::is_callers(key) { self.0.layers.get(key, time) } else { Ok(None) }
     }
 
-    fn pairs(self, bounds: (Bound<Slice>, Bound<Slice>)) -> impl DoubleEndedIterator<Item = Result<(Slice, Slice)>> {
-        self.0.tree.create_range::<Slice, _>(&bounds, self.0.seqno, None).map(move |pair| {
-            // The iterator holds the snapshot, or the versions ahead of it could be pruned.
-            let _held = &self;
-            pair.map_err(engine_error)
-        })
-    }
-
-    fn scan_towards(&self, start: &[u8], end: &[u8], descending: bool) -> Scan<'static> {
-        match keys::callers_range(start, end) {
-            Some(range) => self.clone().scan_range(range, descending),
+    pub(crate) fn scan_at(&self, range: Range<&[u8]>, time: ClusterTime, descending: bool) -> Scan<'static> {
+        match keys::callers_range(range) {
+            Some(range) => Box::new(self.0.layers.scan(range, time, descending)),
             None => Box::new(std::iter::empty()),
         }
     }
@@ -59,18 +51,15 @@ impl Snapshot {
 
 impl View for Snapshot {
     fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
-        if !keys::is_callers(key) {
-            return Ok(None);
-        }
-        self.0.tree.get(key, self.0.seqno).map_err(engine_error)
+        self.get_at(key, self.0.time)
     }
 
     fn scan(&self, start: &[u8], end: &[u8]) -> Scan<'_> {
-        self.scan_towards(start, end, false)
+        self.scan_at(start..end, self.0.time, false)
     }
 
     fn scan_back(&self, start: &[u8], end: &[u8]) -> Scan<'_> {
-        self.scan_towards(start, end, true)
+        self.scan_at(start..end, self.0.time, true)
     }
 }
 
@@ -84,55 +73,46 @@ impl HistoryPin {
     }
 }
 
-/// Who may still read what.
+/// What new readers get, and the history that earlier ones have pinned.
 pub(super) struct Readers {
     latest: Snapshot,
-    /// Earlier snapshots that may still be held, oldest first.
-    earlier: Vec<(SeqNo, Weak<Published>)>,
     pins: Vec<Weak<ClusterTime>>,
     horizon: ClusterTime,
-    /// While an entry is half inserted, no later sequence number may be published.
-    inserting: bool,
+}
+
+impl Engine {
+    /// Shows new snapshots every batch up to `time`.
+    pub(super) fn publish(&self, time: ClusterTime) {
+        let mut readers = self.readers.lock();
+        let layers = readers.latest.0.layers.clone();
+        readers.replace_latest(layers, time);
+    }
+
+    /// Shows new snapshots the same state through other layers.
+    pub(super) fn change_layers(&self, change: impl FnOnce(&mut Layers)) {
+        let mut readers = self.readers.lock();
+        let (old, time) = (readers.latest.0.layers.clone(), readers.latest.time());
+        let mut layers = Layers::clone(&old);
+        change(&mut layers);
+        readers.replace_latest(Arc::new(layers), time);
+        drop(readers);
+        self.backlog.retire(old);
+    }
 }
 
 impl Readers {
-    pub fn new(tree: Tree, seqno: SeqNo, applied: &Applied) -> Readers {
+    pub fn new(layers: Layers, applied: &Applied) -> Readers {
         let Applied { time, horizon, .. } = *applied;
-        let latest = Snapshot(Arc::new(Published { tree, seqno, time, horizon }));
-        Readers { latest, earlier: Vec::new(), pins: Vec::new(), horizon, inserting: false }
+        let latest = Snapshot(Arc::new(Published { layers: Arc::new(layers), time, horizon }));
+        Readers { latest, pins: Vec::new(), horizon }
     }
 
     pub fn latest(&self) -> &Snapshot {
         &self.latest
     }
 
-    /// The sequence numbers of all snapshots that are held or can be taken, ascending.
-    pub fn seqnos(&self) -> impl Iterator<Item = SeqNo> {
-        let held = self.earlier.iter().filter(|(_, snapshot)| snapshot.strong_count() > 0);
-        held.map(|(seqno, _)| *seqno).chain([self.latest.0.seqno])
-    }
-
-    pub fn begin_entry(&mut self) {
-        self.inserting = true;
-    }
-
-    pub fn finish_entry(&mut self, seqno: SeqNo, time: ClusterTime) {
-        self.inserting = false;
-        self.publish(seqno, time);
-    }
-
-    /// Shows the same state through the tree's newest tables, so that an idle store lets go of the old ones.
-    pub fn refresh(&mut self, seqno: SeqNo) {
-        if !self.inserting {
-            self.publish(seqno, self.latest.time());
-        }
-    }
-
-    fn publish(&mut self, seqno: SeqNo, time: ClusterTime) {
-        let next = Published { tree: self.latest.0.tree.clone(), seqno, time, horizon: self.horizon };
-        let Snapshot(previous) = std::mem::replace(&mut self.latest, Snapshot(Arc::new(next)));
-        self.earlier.retain(|(_, snapshot)| snapshot.strong_count() > 0);
-        self.earlier.push((previous.seqno, Arc::downgrade(&previous)));
+    fn replace_latest(&mut self, layers: Arc<Layers>, time: ClusterTime) {
+        self.latest = Snapshot(Arc::new(Published { layers, time, horizon: self.horizon }));
     }
 
     pub fn pin_history(&mut self) -> HistoryPin {

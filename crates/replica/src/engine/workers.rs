@@ -1,17 +1,25 @@
 //! The threads that flush and compact. They are two, so that a long compaction never holds up a flush.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use lsm_tree::compaction::Leveled;
-use lsm_tree::{AbstractTree, Memtable, SeqNo};
+use lsm_tree::{AbstractTree, InternalValue, SeqNo, ValueType};
 use parking_lot::{Condvar, Mutex};
 use shardine_wire::Result;
 
+use super::layers::{Layers, runs_of};
+use super::memtable::Memtable;
+use super::merge::Row;
 use super::{Applied, Engine, engine_error};
 use crate::folder::Folder;
+use crate::{Pacer, keys};
+
+/// A snapshot holds the tables that it reads, so the tree need keep no earlier value or list of tables.
+const KEEP_ONLY_LATEST: SeqNo = SeqNo::MAX;
 
 /// How often to look again while snapshots hold memtables or tables that are otherwise finished with.
 const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
@@ -24,15 +32,19 @@ pub(super) struct Backlog {
 
 #[derive(Default)]
 struct Work {
-    sealed: Vec<(Arc<Memtable>, Applied)>,
+    sealed: VecDeque<(Arc<Memtable>, Applied)>,
+    retired: Vec<Arc<Layers>>,
     compact: bool,
-    release: bool,
     stop: bool,
 }
 
 impl Backlog {
     pub fn request_flush(&self, memtable: Arc<Memtable>, applied: Applied) {
-        self.update(|work| work.sealed.push((memtable, applied)));
+        self.update(|work| work.sealed.push_back((memtable, applied)));
+    }
+
+    pub fn retire(&self, layers: Arc<Layers>) {
+        self.update(|work| work.retired.push(layers));
     }
 
     pub fn request_compaction(&self) {
@@ -81,36 +93,34 @@ impl Drop for Workers {
 }
 
 fn run_flushes(engine: &Engine) -> Result<()> {
-    // Freeing a memtable takes long. Holding each until last makes that happen here, and not in a reader or a lock.
-    let mut retired: Vec<Arc<Memtable>> = Vec::new();
-    let mut held = false;
+    // Freeing a memtable or deleting a table takes long. Holding layers until last makes that happen here.
+    let mut retired: Vec<Arc<Layers>> = Vec::new();
     loop {
         let mut work = engine.backlog.work.lock();
-        let idle = |work: &mut Work| work.sealed.is_empty() && !work.release && !work.stop;
-        if held {
-            engine.backlog.changed.wait_while_for(&mut work, idle, RELEASE_INTERVAL);
-        } else {
+        let idle = |work: &mut Work| work.sealed.is_empty() && work.retired.is_empty() && !work.stop;
+        if retired.is_empty() {
             engine.backlog.changed.wait_while(&mut work, idle);
+        } else {
+            engine.backlog.changed.wait_while_for(&mut work, idle, RELEASE_INTERVAL);
         }
         if work.stop {
             return Ok(());
         }
-        work.release = false;
-        let (memtables, mut applied): (Vec<_>, Vec<_>) = work.sealed.drain(..).unzip();
+        retired.append(&mut work.retired);
+        let sealed = work.sealed.pop_front();
         drop(work);
 
-        if let Some(applied) = applied.pop() {
-            engine.tree.flush(&engine.tree.get_flush_lock(), engine.watermark()).map_err(engine_error)?;
+        if let Some((memtable, applied)) = sealed {
+            engine.flush(memtable, &applied)?;
             engine.garbage.trim_history(applied.horizon);
-            engine.sealed_memtables.fetch_sub(memtables.len(), SeqCst);
-            engine.after_new_tables();
+            engine.sealed_memtables.fetch_sub(1, SeqCst);
+            engine.health.announce_room();
             engine.flushed.send_replace(applied);
             engine.backlog.request_compaction();
-            retired.extend(memtables);
         }
-        engine.release_versions()?;
-        retired.retain(|memtable| Arc::strong_count(memtable) > 1);
-        held = !retired.is_empty() || engine.tree.version_free_list_len() > 0;
+        for layers in retired.extract_if(.., |layers| Arc::strong_count(layers) == 1).filter_map(Arc::into_inner) {
+            layers.memtables.into_iter().filter_map(Arc::into_inner).for_each(Memtable::free);
+        }
     }
 }
 
@@ -127,40 +137,41 @@ fn run_compactions(engine: &Engine) -> Result<()> {
 
         let before = engine.tree.current_version().id();
         engine.drop_garbage_tables()?;
-        engine.tree.compact(strategy.clone(), engine.watermark()).map_err(engine_error)?;
+        engine.tree.compact(strategy.clone(), KEEP_ONLY_LATEST).map_err(engine_error)?;
         if engine.tree.current_version().id() != before {
-            engine.after_new_tables();
-            engine.backlog.update(|work| (work.compact, work.release) = (true, true));
+            engine.adopt_tables(|_| {});
+            engine.health.announce_room();
+            engine.backlog.request_compaction();
         }
     }
 }
 
 impl Engine {
-    /// No snapshot reads below this sequence number, now or later.
-    fn watermark(&self) -> SeqNo {
-        self.readers.lock().seqnos().next().unwrap_or_default()
+    /// Writes the oldest memtable as tables, and puts them in its place.
+    fn flush(&self, memtable: Arc<Memtable>, applied: &Applied) -> Result<()> {
+        let (seqno, mut pacer) = (self.seqno.next(), Pacer::default());
+        let progress = (keys::APPLIED.into(), Some(postcard::to_stdvec(applied)?.into()));
+        let rows = std::iter::once(progress).chain(memtable.scan(&[], keys::END, applied.time, false));
+        let stored = rows.map(|(key, value): Row| {
+            pacer.step();
+            let kind = if value.is_some() { ValueType::Value } else { ValueType::Tombstone };
+            Ok(InternalValue::from_components(key, value.unwrap_or_default(), seqno, kind))
+        });
+        let (tables, _) = self.tree.flush_to_tables(stored).map_err(engine_error)?.unwrap_or_default();
+        self.tree.register_tables(&tables, None, None, &[], KEEP_ONLY_LATEST).map_err(engine_error)?;
+        self.adopt_tables(|layers| drop(layers.memtables.pop()));
+        Ok(())
     }
 
-    fn after_new_tables(&self) {
-        // Both threads come here, and the count must not be overwritten with an older one.
-        let work = self.backlog.work.lock();
+    fn adopt_tables(&self, also: impl FnOnce(&mut Layers)) {
+        // Both threads come here, and neither may replace the tree's tables with an older list.
+        let _adopting = self.tree.get_flush_lock();
+        let runs = runs_of(&self.tree);
         self.first_level_runs.store(self.tree.l0_run_count(), SeqCst);
-        drop(work);
-        self.health.announce_room();
-    }
-
-    /// Lets go of the memtables and tables that no snapshot can read any more.
-    fn release_versions(&self) -> Result<()> {
-        let mut readers = self.readers.lock();
-        readers.refresh(self.seqno.get());
-        drop(readers);
-        let (path, watermark) = (&self.tree.tree_config().path, self.watermark());
-        let mut versions = self.tree.get_version_history_lock();
-        // Tables are deleted with their last version, which is slow, so it happens after the lock is released.
-        let oldest = versions.get_version_for_snapshot(0);
-        let outcome = versions.maintenance(path, watermark);
-        drop((versions, oldest));
-        outcome.map_err(engine_error)
+        self.change_layers(|layers| {
+            layers.runs = runs;
+            also(layers);
+        });
     }
 
     /// Removes the tables that hold nothing but garbage, which compaction may have no reason to visit.

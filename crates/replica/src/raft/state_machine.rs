@@ -12,11 +12,10 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, SnapshotMeta};
 use shardine_wire::{Clock, Error};
 
 use super::{Entry, LogId, Membership, Types};
-use crate::engine::{Applied, Engine, Inserter};
+use crate::engine::{Applied, Engine};
 
 pub(crate) struct StateMachine {
     engine: Arc<Engine>,
-    inserter: Inserter,
     applied: Applied,
     clock: Arc<Clock>,
 }
@@ -25,7 +24,7 @@ impl StateMachine {
     pub fn new(engine: Arc<Engine>, clock: Arc<Clock>) -> StateMachine {
         let applied = engine.flushed();
         clock.observe(applied.clock);
-        StateMachine { inserter: Inserter::new(engine.clone()), engine, applied, clock }
+        StateMachine { engine, applied, clock }
     }
 
     /// Returns whether the entry took effect.
@@ -40,7 +39,7 @@ impl StateMachine {
                 self.applied.first_time.get_or_insert(proposal.time);
                 self.applied.time = proposal.time;
                 self.applied.clock = self.applied.clock.max(proposal.clock);
-                self.inserter.insert(&proposal).await;
+                self.engine.apply(&proposal, &mut self.applied).await;
             }
         }
         true
@@ -48,7 +47,7 @@ impl StateMachine {
 
     /// Hands all that is applied to the flush thread, and returns the last entry of it.
     pub fn seal(&mut self) -> Option<LogId> {
-        self.inserter.seal(&mut self.applied);
+        self.engine.flush_applied(&mut self.applied);
         self.applied.log_id
     }
 }
@@ -67,9 +66,6 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             let took_effect = self.apply_entry(entry).await;
-            if self.inserter.is_full() {
-                self.seal();
-            }
             if let Some(responder) = responder {
                 responder.send(took_effect);
             }

@@ -93,8 +93,8 @@ impl Model {
     }
 
     fn put(&mut self, store: &mut Store) {
-        // A large batch is inserted over several turns of the runtime.
-        let (count, distinct) = if self.random.random_ratio(1, 150) { (300, 255) } else { (1, 0) };
+        // A large batch overfills a memtable.
+        let (count, distinct) = if self.random.random_ratio(1, 150) { (600, 255) } else { (1, 0) };
         for _ in 0..count {
             let mut key = random_key(&mut self.random, &self.state);
             key.extend((distinct > 0).then(|| self.random.random_range(0..distinct)));

@@ -16,13 +16,16 @@ pub use client::Link;
 pub use server::{accept, serve};
 
 use crate::message::{Frame, FrameCodec, MAX_MESSAGE_BYTES};
-use crate::{Clock, Doc, Result, bail, fields};
+use crate::{Clock, Doc, Result, bail, document_with_capacity, fields};
 
 /// Raised whenever a request or a reply changes its encoding.
 const PROTOCOL_VERSION: i32 = 1;
 
 /// Room for a client's largest message beside the key ranges that it was routed by.
 const CODEC: FrameCodec = FrameCodec { bytes_max: 4 * MAX_MESSAGE_BYTES };
+
+/// What a body has beside its payload.
+const ENVELOPE_BYTES: usize = 31;
 
 /// Large enough that one read takes in all the small messages that are waiting.
 const READ_BUFFER_BYTES: usize = 64 * 1024;
@@ -42,7 +45,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 fn seal(clock: &Clock, payload: &[u8]) -> RawDocumentBuf {
-    let mut body = RawDocumentBuf::new();
+    let mut body = document_with_capacity(ENVELOPE_BYTES + payload.len());
     body.append(cstr!("v"), PROTOCOL_VERSION);
     body.append(cstr!("t"), bson::Timestamp::from(clock.now()));
     body.append(cstr!("m"), RawBinaryRef { subtype: BinarySubtype::Generic, bytes: payload });

@@ -1,0 +1,53 @@
+//! Values encoded end to end in one buffer, which are read back without a copy or an allocation each.
+
+use serde::{Deserialize, Serialize, Serializer};
+
+/// An encoder that a rare large sequence has grown past this gives the memory back.
+const KEPT_BYTES_MAX: usize = 1 << 20;
+
+/// Serializes in one copy, where a plain slice would go byte by byte.
+#[derive(Deserialize)]
+pub struct Raw<'a>(pub &'a [u8]);
+
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
+
+#[derive(Default)]
+pub struct Encoder(Vec<u8>);
+
+impl Encoder {
+    #[inline]
+    pub fn append<T: Serialize>(&mut self, value: T) {
+        postcard::to_io(&value, &mut self.0).expect("a vector takes any write");
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn finish(self) -> bytes::Bytes {
+        self.0.into()
+    }
+
+    /// The sequence, unless it is empty. The encoder keeps its memory for the next.
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        let kept = (!self.0.is_empty()).then(|| self.0.clone());
+        self.0.clear();
+        self.0.shrink_to(KEPT_BYTES_MAX);
+        kept
+    }
+}
+
+/// The values that an [`Encoder`] was given. Its bytes come from our own checksummed files or links, so a fault in
+/// them is a bug, and must not pass for their end.
+#[inline]
+pub fn decode_each<'a, T: Deserialize<'a>>(mut bytes: &'a [u8]) -> impl Iterator<Item = T> {
+    std::iter::from_fn(move || {
+        let value;
+        (value, bytes) = (!bytes.is_empty()).then(|| postcard::take_from_bytes(bytes))?.expect("a sequence is whole");
+        Some(value)
+    })
+}
