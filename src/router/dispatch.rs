@@ -8,7 +8,7 @@ use bson::spec::BinarySubtype;
 use bson::{Binary, Timestamp, rawdoc};
 use foldhash::HashMap;
 use shardine_wire::message::Message;
-use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, fields, validate};
+use shardine_wire::{ClusterTime, Doc, Error, Result, bail, document_with_capacity, error, fields, validate};
 
 use super::Router;
 use super::arguments::Arguments;
@@ -21,6 +21,8 @@ use super::routing::is_outage;
 
 /// MongoDB's limit: a stored document's depth, and room for the command around it.
 const MESSAGE_DEPTH_MAX: usize = 200;
+
+const GOSSIP_BYTES: usize = 88;
 
 /// What MongoDB sends when there is no key to sign the cluster time with.
 static NO_SIGNATURE: LazyLock<RawDocumentBuf> = LazyLock::new(
@@ -48,7 +50,7 @@ pub async fn answer(router: &Arc<Router>, client: &Client, message: Result<Messa
         Err(error) => describe(rawdoc! { "ok": 0.0 }, &error),
     };
     let time = Timestamp::from(router.clock.now().max(ClusterTime::wall()));
-    let mut gossip = RawDocumentBuf::new();
+    let mut gossip = document_with_capacity(GOSSIP_BYTES);
     gossip.append(cstr!("clusterTime"), time);
     gossip.append(cstr!("signature"), &*NO_SIGNATURE);
     reply.append(cstr!("$clusterTime"), gossip);

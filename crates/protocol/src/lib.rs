@@ -69,6 +69,7 @@ requests! {
         10: write::Insert => Vec<write::Failure>,
         11: write::Modify => Vec<write::Outcome>,
         12: write::Probe => write::Probed,
+        13: write::Recall => Vec<u32>,
         19: control::Identify => Option<control::Join>,
         20: control::Join => (),
         21: control::Settle => (),

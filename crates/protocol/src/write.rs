@@ -29,6 +29,17 @@ pub struct Insert {
     pub numbers: Vec<u32>,
     pub documents: DocList,
     pub reservation: Option<Reservation>,
+    /// That of the [`Recall`] that came first, if one did.
+    pub attempt: Option<ClusterTime>,
+}
+
+/// Asks which documents of a retryable insert are stored already, and shuts out every earlier attempt. It is for shard
+/// keys that the router makes up, as each attempt then goes to other shards.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recall {
+    pub scope: Scope,
+    pub retry: Retry,
+    pub attempt: ClusterTime,
 }
 
 /// The two rounds of an ordered insert on several shards, tied by a random token.

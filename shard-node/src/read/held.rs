@@ -14,8 +14,8 @@ use shardine_wire::{Doc, DocListBuilder, Result, bail, error};
 
 use crate::shard::Shard;
 
-/// Large enough to hide the round trip, and small enough not to delay what shares its connection for long.
-const BATCH_BYTES: usize = 1 << 20;
+/// Large enough to hide the round trip, and small enough to stay in the processor's cache on its way out.
+const BATCH_BYTES: usize = 256 << 10;
 
 /// Under the largest message that a link carries.
 const BATCH_BYTES_MAX: usize = 128 << 20;

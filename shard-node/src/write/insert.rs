@@ -7,12 +7,26 @@ use bytes::Bytes;
 use shardine_catalog::shard_key_of;
 use shardine_protocol::Handle;
 use shardine_protocol::control::{AppliedStatement, SessionRecord};
-use shardine_protocol::write::{Failure, Insert, Reservation};
+use shardine_protocol::write::{Failure, Insert, Recall, Reservation};
 use shardine_replica::Origin;
 use shardine_wire::{Doc, Result};
 
 use crate::shard::{STEP_BYTES, STEP_DOCUMENTS, Shard};
 use crate::store::{Collection, Placed, Store, layout};
+
+/// An insert's attempts are of the whole batch, so they go by a number that no statement has.
+const WHOLE_BATCH: u32 = u32::MAX;
+
+impl Handle<Recall> for Shard {
+    async fn handle(self: &Arc<Self>, Recall { scope, retry, attempt }: Recall) -> Result<Vec<u32>> {
+        self.commit(|store| {
+            store.collections.get(scope.collection)?.resolve(&scope)?;
+            store.sessions.begin_attempt(retry, WHOLE_BATCH, attempt)?;
+            Ok(store.sessions.applied(retry)?.keys().copied().collect())
+        })
+        .await
+    }
+}
 
 impl Handle<Insert> for Shard {
     async fn handle(self: &Arc<Self>, request: Insert) -> Result<Vec<Failure>> {
@@ -48,7 +62,10 @@ fn insert_some(
     pending: &mut impl Iterator<Item = (u32, Doc)>,
     failures: &mut Vec<Failure>,
 ) {
-    let collection = store.collections.get(request.collection);
+    let mut collection = store.collections.get(request.collection);
+    if let Some((retry, attempt)) = request.retry.zip(request.attempt) {
+        collection = store.sessions.check_attempt(retry, WHOLE_BATCH, attempt).and(collection);
+    }
     let is_retry = request.retry.map_or(Ok(false), |retry| store.sessions.applied(retry).map(|done| !done.is_empty()));
     let (mut statements, mut bytes) = (Vec::new(), 0);
     for (number, document) in pending.take(STEP_DOCUMENTS) {

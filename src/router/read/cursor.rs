@@ -68,7 +68,7 @@ impl Cursor {
             match &mut self.source {
                 None => return Ok(None),
                 Some(source) if source.has_ended() => self.finish().await?,
-                Some(source) => Box::pin(source.gather.refill(wanted, deadline)).await?,
+                Some(source) => Box::pin(source.gather.refill(wanted, source.pipeline.is_empty(), deadline)).await?,
             }
         }
     }

@@ -17,6 +17,10 @@ use crate::router::call::{Common, SessionId, time_left, within};
 const IDLE_LIFETIME: Duration = Duration::from_secs(10 * 60);
 const SESSION_LIFETIME: Duration = Duration::from_secs(30 * 60);
 
+/// A batch of no set size is sent once it has this much and would have to wait for more. The client then reads it
+/// while the shards fetch the next.
+const EARLY_REPLY_BYTES: usize = 512 << 10;
+
 #[derive(Clone, Copy)]
 pub struct CursorOptions {
     pub first_batch: u32,
@@ -147,6 +151,7 @@ impl Batch {
             [0, open(&mut bytes, ElementType::EmbeddedDocument, "cursor"), open(&mut bytes, ElementType::Array, name)];
         for place in 0..size {
             let next = match cursor.try_next()? {
+                None if size == u32::MAX && bytes.len() >= EARLY_REPLY_BYTES => break,
                 None => cursor.next(size - place, deadline).await?,
                 ready => ready,
             };

@@ -110,10 +110,19 @@ impl Gather {
     }
 
     /// Waits for the batch that [`Gather::next`] lacks. Every shard is kept one batch ahead meanwhile.
-    pub async fn refill(&mut self, wanted: u32, deadline: Option<Instant>) -> Result<()> {
+    ///
+    /// Without a sort, shards are read one after another, so that pages cut by skip and limit agree with each other.
+    /// If the result `is_whole`, they take turns, and so all work at once.
+    pub async fn refill(&mut self, wanted: u32, is_whole: bool, deadline: Option<Instant>) -> Result<()> {
         self.streams.retain(|stream| !stream.is_exhausted());
         self.batch_documents = self.batch_documents.saturating_mul(2).max(wanted);
         self.fetch_ahead(deadline);
+        if is_whole && self.query.work.selection.sort.is_none() && !self.streams.is_empty() {
+            self.streams.rotate_left(1);
+            if self.streams[0].head.is_some() {
+                return Ok(());
+            }
+        }
         let Some(place) = self.streams.iter().position(|stream| stream.head.is_none()) else { return Ok(()) };
         if let Rest::Fetching(task) = &mut self.streams[place].rest {
             let streams = task.await.map_err(|cause| error!(ShutdownInProgress, "{cause}"))??;

@@ -133,9 +133,8 @@ impl Writing<'_> {
         }
         let (mut finished, mut pending) = (Vec::with_capacity(tasks.len()), VecDeque::from(tasks));
         let mut patience = Patience::default();
-        while !pending.is_empty()
-            && !(self.is_ordered && finished.last().is_some_and(|last: &Task| last.error.is_some()))
-        {
+        let may_go_on = |finished: &[Task]| !self.is_ordered || finished.last().is_none_or(|last| last.error.is_none());
+        while !pending.is_empty() && may_go_on(&finished) {
             let wave = async {
                 let before = progress(&pending, &finished);
                 let refusal = self.run_wave(&mut pending, &mut finished).await?;
