@@ -2,5 +2,12 @@
 //!
 //! `SHARDINE_TEST_SEED` chooses another seed for the random tests, and `SHARDINE_TEST_SECONDS` a long run of each.
 
+mod balancer;
+mod crashes;
 mod harness;
+mod metrics;
+mod migrations;
 mod model;
+mod properties;
+mod protocol;
+mod up;

@@ -13,6 +13,8 @@ use super::{Router, wait_for};
 pub struct Node {
     name: String,
     pub proxy: Proxy,
+    /// The process's own, which a restart changes.
+    address: String,
     arguments: Vec<String>,
     process: Option<Process>,
 }
@@ -21,9 +23,20 @@ impl Node {
     async fn start(name: &str, role: &str, flags: Vec<String>) -> Node {
         let common = [role, "--port=0", "--threads=2", "--log-level=warn"].map(String::from);
         let arguments = [common.to_vec(), flags].concat();
-        let mut node = Node { name: name.to_owned(), proxy: Proxy::start().await, arguments, process: None };
+        let mut node = Node {
+            name: name.to_owned(),
+            proxy: Proxy::start().await,
+            address: String::new(),
+            arguments,
+            process: None,
+        };
         node.restart().await;
         node
+    }
+
+    async fn start_shard(folder: &TempDir, number: usize) -> Node {
+        let name = shard_name(number);
+        Node::start(&name, "shard", vec![data_dir(folder, &name)]).await
     }
 
     pub async fn start_router(config_address: &str) -> Node {
@@ -37,8 +50,13 @@ impl Node {
 
     async fn restart(&mut self) {
         let process = self.process.insert(Process::start(&self.name, &self.arguments));
-        self.proxy.point_at(Some(process.announced("listening: ").await));
+        self.address = process.announced("listening: ").await;
+        self.proxy.point_at(Some(self.address.clone()));
     }
+}
+
+fn data_dir(folder: &TempDir, name: &str) -> String {
+    format!("--data-dir={}", folder.path().join(name).display())
 }
 
 pub fn shard_name(number: usize) -> String {
@@ -50,25 +68,35 @@ pub struct Cluster {
     pub config: Node,
     pub shards: Vec<Node>,
     router: Router,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Cluster {
     /// With the balancer stopped, so that chunks stay where the test puts them.
     pub async fn start(shard_count: usize) -> Cluster {
         let folder = tempfile::tempdir().unwrap();
-        let data_dir = |name: &str| format!("--data-dir={}", folder.path().join(name).display());
         let mut shards = Vec::new();
-        for name in (0..shard_count).map(shard_name) {
-            shards.push(Node::start(&name, "shard", vec![data_dir(&name)]).await);
+        for number in 0..shard_count {
+            shards.push(Node::start_shard(&folder, number).await);
         }
         let hosts = shards.iter().map(|shard| format!("--shards={}/{}", shard.name, shard.proxy.address));
-        let config = Node::start("config", "config", hosts.chain([data_dir("config")]).collect()).await;
+        let config = Node::start("config", "config", hosts.chain([data_dir(&folder, "config")]).collect()).await;
         let router_node = Node::start_router(&config.proxy.address).await;
         let router = Router::connect(&router_node.proxy.address).await;
         wait_for("the shards to join", async || router.shard_names().await.len() == shard_count).await;
         router.admin(doc! { "balancerStop": 1 }).await;
-        Cluster { router_node, config, shards, router, _folder: folder }
+        Cluster { router_node, config, shards, router, folder }
+    }
+
+    /// A proxy passes on only whole messages.
+    pub fn router_address_without_proxy(&self) -> &str {
+        &self.router_node.address
+    }
+
+    pub async fn add_shard(&mut self) {
+        let shard = Node::start_shard(&self.folder, self.shards.len()).await;
+        self.admin(doc! { "addShard": &shard.proxy.address, "name": &shard.name }).await;
+        self.shards.push(shard);
     }
 
     /// Kills the named processes together with `kill -9`, and starts them again.

@@ -5,16 +5,19 @@ mod process;
 mod proxy;
 mod router;
 mod seed;
+mod up;
 mod wire;
 mod writers;
 
 use std::time::Duration;
 
 pub use cluster::{Cluster, Node, shard_name};
+pub use process::shardine;
 pub use proxy::Proxy;
-pub use router::{DATABASE, Router, assert_same, code_name, documents_in, integer, namespace};
+pub use router::{DATABASE, Router, assert_same, code_name, documents_in, integer, namespace, numbered};
 pub use seed::Seeded;
-pub use wire::{Connection, op_msg};
+pub use up::{Up, up_arguments};
+pub use wire::{Connection, OP_MSG, int_at, message, op_msg};
 pub use writers::{WRITTEN_KEYS, Writers};
 
 /// Only turns a hang into a failure. Nothing should come near it, even on a busy machine.

@@ -1,7 +1,8 @@
 //! One run of the binary, which ends with the test.
 
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
 
@@ -42,6 +43,12 @@ impl Process {
                 return rest.to_owned();
             }
         }
+    }
+
+    /// Ctrl-C.
+    pub async fn interrupt(mut self) -> ExitStatus {
+        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
+        bounded("a clean stop", self.child.wait()).await.unwrap()
     }
 
     /// `kill -9`.

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use mongodb::error::{Error, ErrorKind};
 use mongodb::{Client, Collection, Database};
 
-use super::{bounded, shard_name};
+use super::{bounded, shard_name, wait_for};
 
 pub const DATABASE: &str = "test";
 
@@ -27,6 +27,11 @@ pub struct Chunk {
 
 pub fn namespace(collection: &str) -> String {
     format!("{DATABASE}.{collection}")
+}
+
+/// Documents of one size, whose `k` is their `_id`.
+pub fn numbered(ids: std::ops::Range<i32>, pad_bytes: usize) -> Vec<Document> {
+    ids.map(|id| doc! { "_id": id, "k": id, "pad": "x".repeat(pad_bytes) }).collect()
 }
 
 /// A number, whichever type it was sent as.
@@ -97,6 +102,16 @@ impl Router {
     pub async fn shard_names(&self) -> Vec<String> {
         let shards = documents_in(&self.admin(doc! { "listShards": 1 }).await, "shards");
         shards.iter().map(|shard| shard.get_str("_id").unwrap().to_owned()).collect()
+    }
+
+    pub async fn primary(&self) -> String {
+        let found = self.read_on("config", doc! { "find": "databases", "filter": { "_id": DATABASE } }).await;
+        found[0].get_str("primary").unwrap().to_owned()
+    }
+
+    pub async fn remove_shard(&self, name: &str) {
+        let ask = async || self.admin(doc! { "removeShard": name }).await;
+        wait_for("the shard to drain", async || ask().await.get_str("state").unwrap() == "completed").await;
     }
 
     pub async fn shard(&self, collection: &str, key: Document) {

@@ -50,14 +50,14 @@ impl Step<'_> {
         let rows: Vec<Row> = (0..self.rng.random_range(1..25)).map(|_| Row::random(self.rng)).collect();
         let (is_ordered, mut inserted, mut duplicates) = (self.rng.random(), 0, Vec::new());
         for (index, row) in (0..).zip(&rows) {
-            if self.plain.0.contains_key(&row.id) {
+            if let std::collections::btree_map::Entry::Vacant(place) = self.plain.0.entry(row.id) {
+                place.insert(row.clone());
+                inserted += 1;
+            } else {
                 duplicates.push((index, DUPLICATE_KEY));
                 if is_ordered {
                     break;
                 }
-            } else {
-                self.plain.0.insert(row.id, row.clone());
-                inserted += 1;
             }
         }
         let documents = super::plain::documents(&rows);
