@@ -93,6 +93,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "configureCollectionBalancing" => balancer::configure_collection,
         "enableSharding" | "enablesharding" => shards::enable_sharding,
         "flushRouterConfig" | "flushrouterconfig" => server::flush_router_config,
+        "getCmdLineOpts" => server::command_line,
         "getLog" => server::get_log,
         "getParameter" => server::get_parameter,
         "listShards" | "listshards" => shards::list_shards,

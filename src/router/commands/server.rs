@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use bson::raw::{CStr, RawDocumentBuf};
+use bson::raw::{CStr, RawArrayBuf, RawDocumentBuf};
 use bson::{Binary, DateTime, Uuid, rawdoc};
 use shardine_wire::{Error, Result, bail, error, items};
 
@@ -65,6 +65,12 @@ pub async fn list_commands(call: Call<'_>) -> Reply {
         Some((<&CStr>::try_from(name).ok()?, rawdoc! { "adminOnly": command.is_admin_only, "help": "" }))
     };
     Ok(rawdoc! { "commands": commands.into_iter().filter_map(entry).collect::<RawDocumentBuf>() })
+}
+
+/// `parsed` holds MongoDB's settings by their names, and a router has none of them.
+pub async fn command_line(_: Call<'_>) -> Reply {
+    let words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    Ok(rawdoc! { "argv": words.collect::<RawArrayBuf>(), "parsed": {} })
 }
 
 pub async fn get_log(call: Call<'_>) -> Reply {
