@@ -81,8 +81,15 @@ pub async fn get_log(call: Call<'_>) -> Reply {
     }
 }
 
-pub async fn get_parameter(_: Call<'_>) -> Reply {
-    bail!(InvalidOptions, "Shardine has no server parameters")
+/// There are none, so the list of all is empty, and any one is unknown.
+pub async fn get_parameter(call: Call<'_>) -> Reply {
+    let options = call.subject.as_document();
+    let wants_all =
+        call.subject.as_str() == Some("*") || options.is_some_and(|o| o.get_bool("allParameters").is_ok_and(|all| all));
+    if !wants_all {
+        bail!(InvalidOptions, "Shardine has no server parameters");
+    }
+    Ok(rawdoc! {})
 }
 
 pub async fn flush_router_config(call: Call<'_>) -> Reply {
