@@ -1,6 +1,8 @@
 //! The `shardine` binary: the command line, and the router.
 
 mod cli;
+mod http;
+mod node_metrics;
 mod router;
 
 use std::process::ExitCode;

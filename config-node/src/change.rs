@@ -7,24 +7,24 @@
 //! 5. The record is deleted.
 //!
 //! A failure or a crash at any step leads to step 4, which is repeated until it works. So there is no rollback code.
+//! A new leader takes up each record at step 4.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{Catalog, CollectionId, Namespace, ShardId};
 use shardine_protocol::control::{ChangeId, Settle, Share};
 use shardine_query::KeyRange;
-use shardine_wire::{Result, error};
+use shardine_wire::group::OUTAGE_PATIENCE;
+use shardine_wire::{Code, Error, Result, error};
 use tokio::sync::watch;
 
 use crate::locks::{Claim, Held};
 use crate::node::Node;
 
 const SETTLE_RETRY: Duration = Duration::from_millis(50);
-/// How many failures the caller sits through: enough for a shard to restart. Settling goes on without it.
-const FAILURES_AWAITED: u32 = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pending {
@@ -64,10 +64,13 @@ impl Node {
         let stored = self.store.lock().add_pending(&pending);
         stored.await?;
         let outcome = work(id).await;
+        // If step 3 is in doubt, so is our copy of the catalog, and shards must hear only from the next leader.
+        let decided = self.store.lock().barrier();
+        decided.await?;
 
         let mut trouble = self.settle_in_background(pending, held.clone());
-        let gave_up = trouble.wait_for(|(failures, _)| *failures >= FAILURES_AWAITED).await;
-        let cause = gave_up.ok().map(|trouble| trouble.1.clone());
+        let cause = trouble.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        self.tenure.check()?;
         match (outcome, cause) {
             (Ok(_), Some(cause)) => {
                 Err(error!(ExceededTimeLimit, "the change is made, and takes effect when this is mended: {cause}"))
@@ -86,10 +89,10 @@ impl Node {
         Ok(())
     }
 
-    /// The channel gives the number of failures and the latest one, and closes when the change is settled.
-    fn settle_in_background(self: &Arc<Self>, pending: Pending, held: Held) -> watch::Receiver<(u32, String)> {
-        let (node, (trouble, watcher)) = (self.clone(), watch::channel((0, String::new())));
-        tokio::spawn(async move {
+    /// The channel tells of a failure that lasts, and closes when the change is settled. Settling outlives the caller.
+    fn settle_in_background(self: &Arc<Self>, pending: Pending, held: Held) -> watch::Receiver<Option<Error>> {
+        let (node, (trouble, watcher)) = (self.clone(), watch::channel(None));
+        let settle = async move {
             let changes_owner = pending.participants.iter().any(|participant| participant.span.is_some());
             let (first, rest) = pending.participants.split_at(changes_owner.into());
             for together in [first, rest] {
@@ -98,21 +101,25 @@ impl Node {
             // The next change's record commits after this, so a restart never finds two that claim the same thing.
             drop(node.store.lock().remove_pending(pending.id));
             drop((held, trouble));
-        });
+        };
+        let tenure = self.tenure.clone();
+        tokio::spawn(async move { tenure.run(settle).await });
         watcher
     }
 
-    async fn settle(&self, pending: &Pending, participant: &Participant, trouble: &watch::Sender<(u32, String)>) {
+    async fn settle(&self, pending: &Pending, participant: &Participant, trouble: &watch::Sender<Option<Error>>) {
         let (catalog, shard, collection) = (self.catalog(), participant.shard, participant.collection);
         let share = share_of(&catalog, &pending.namespace, participant);
         let settle = Settle { change: pending.id, addressee: (catalog.cluster.id, shard), collection, share };
+        let mut failing_since = None;
         while let Err(error) = self.call(shard, &settle).await
             && self.catalog().cluster.shards.contains_key(&shard)
         {
-            if trouble.borrow().0.is_multiple_of(FAILURES_AWAITED) {
+            let waited = failing_since.get_or_insert_with(Instant::now).elapsed();
+            if (error.code() == Code::HostUnreachable || waited > OUTAGE_PATIENCE) && trouble.borrow().is_none() {
                 tracing::warn!(namespace = ?pending.namespace.as_str(), %error, "cannot settle a change yet");
+                trouble.send_replace(Some(error));
             }
-            trouble.send_modify(|trouble| *trouble = (trouble.0 + 1, error.to_string()));
             tokio::time::sleep(SETTLE_RETRY).await;
         }
     }

@@ -1,4 +1,4 @@
-//! What the config node's tasks share, and the one way to change the catalog.
+//! What the config leader's tasks share for as long as it leads, and the one way to change the catalog.
 
 use std::sync::Arc;
 
@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use shardine_catalog::{Catalog, Cluster, Collection, Namespace, ShardId};
 use shardine_protocol::ShardLinks;
 use shardine_protocol::admin::{Activity, Event};
-use shardine_replica::Writer;
+use shardine_replica::{Tenure, Writer};
+use shardine_wire::group::Lane;
 use shardine_wire::link::Request;
 use shardine_wire::{Clock, Result, error};
 use tokio::sync::watch;
@@ -18,6 +19,8 @@ use crate::store::Store;
 
 pub struct Node {
     pub clock: Arc<Clock>,
+    pub tenure: Arc<Tenure>,
+    pub links: ShardLinks,
     pub store: Mutex<Store>,
     pub locks: Locks,
     pub sizes: Sizes,
@@ -27,16 +30,15 @@ pub struct Node {
     /// Only what is committed.
     catalog: watch::Sender<Arc<Catalog>>,
     editing: tokio::sync::Mutex<()>,
-    links: ShardLinks,
 }
 
 impl Node {
     pub fn open(writer: Writer, clock: Arc<Clock>) -> Result<Node> {
-        let store = Store::open(writer)?;
+        let (tenure, store) = (writer.tenure().clone(), Store::open(writer)?);
         let catalog = watch::Sender::new(Arc::new(store.load_catalog()?));
         let (locks, sizes, activity, balancing, editing) = Default::default();
         let links = ShardLinks::new(clock.clone());
-        Ok(Node { clock, store: Mutex::new(store), locks, sizes, activity, balancing, catalog, editing, links })
+        Ok(Node { clock, tenure, store: Mutex::new(store), locks, sizes, activity, balancing, catalog, editing, links })
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -55,6 +57,7 @@ impl Node {
         let outcome = change(&mut new)?;
         let commit = self.store.lock().save_catalog(&old, &mut new);
         commit.await?;
+        self.links.follow(&new.cluster);
         self.catalog.send_replace(Arc::new(new));
         Ok(outcome)
     }
@@ -77,8 +80,7 @@ impl Node {
     }
 
     pub async fn call<R: Request>(&self, shard: ShardId, request: &R) -> Result<R::Reply> {
-        let link = self.links.to(&self.catalog().cluster, shard)?;
-        link.call(request).await
+        self.links.to(shard)?.call(Lane::Quick, request).await
     }
 
     pub fn log(&self, what: &str, namespace: impl ToString, details: RawDocumentBuf) {

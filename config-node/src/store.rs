@@ -126,6 +126,11 @@ impl Store {
         self.writer.propose()
     }
 
+    /// Resolves once every earlier write is committed.
+    pub fn barrier(&mut self) -> Commit {
+        self.writer.propose()
+    }
+
     pub fn events(&self) -> Vec<Event> {
         self.events.iter().cloned().collect()
     }

@@ -1,47 +1,67 @@
 //! The shard node: holds documents in shard key order, and runs reads, writes and its part of catalog changes on them.
 //!
-//! `store` keeps records, indexes, sizes and retry records consistent. `read`, `write` and `change` answer requests.
+//! `store` keeps records, indexes, sizes and retry records consistent. `read`, `write` and `change` answer requests to
+//! the leader, which is a `Shard`. A `Member` answers the reads that need no leader.
 
 mod change;
+mod member;
 mod read;
 mod shard;
 mod store;
 mod write;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use shardine_protocol::answer_as_shard;
-use shardine_replica::Replica;
-use shardine_wire::{Clock, Result, link};
+use bytes::Bytes;
+use shardine_protocol::{answer_as_member, answer_as_shard};
+use shardine_replica::{Replica, Role, Writer, blocking};
+use shardine_wire::Result;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use member::Member;
 use shard::Shard;
 
 /// How often idle sessions and held results are looked for. Their lifetimes are far longer.
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Serves the shard in `folder` until `shutdown` is cancelled or its storage fails.
-pub async fn run(listener: TcpListener, folder: &Path, shutdown: CancellationToken) -> Result<()> {
-    let clock = Arc::<Clock>::default();
-    let (replica, writer) = Replica::open(folder, "shard", clock.clone()).await?;
-    let shard = Arc::new(Shard::open(replica.clone(), writer, clock.clone())?);
-    let expire = async {
-        loop {
-            tokio::time::sleep(EXPIRY_INTERVAL).await;
-            shard.held.expire();
-            drop(shard.write(|store| store.expire_sessions()));
-        }
-    };
-    let answering = shard.clone();
+/// Serves as a member of a shard until `shutdown` is cancelled or the storage fails.
+pub async fn run(replica: Arc<Replica>, listener: TcpListener, shutdown: CancellationToken) -> Result<()> {
+    let member = Arc::new(Member::new(replica.clone()));
     tokio::select! {
-        () = link::serve(listener, clock, move |request| answer_as_shard(answering.clone(), request)) => {}
-        () = shard.clear_orphans_forever() => {}
-        () = expire => {}
-        error = replica.failed() => return Err(error),
-        () = shutdown.cancelled() => {}
+        outcome = replica.serve(listener, member.clone(), shutdown) => outcome,
+        () = now_and_then(|| member.expire()) => Ok(()),
     }
-    replica.close().await
+}
+
+async fn now_and_then(chore: impl Fn()) {
+    loop {
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+        chore();
+    }
+}
+
+impl Role for Member {
+    type Leader = Shard;
+
+    async fn take_lead(&self, writer: Writer) -> Result<Arc<Shard>> {
+        let (replica, held) = (self.replica.clone(), self.held.clone());
+        blocking(move || Shard::open(replica, writer, held).map(Arc::new)).await
+    }
+
+    async fn work(&self, shard: Arc<Shard>) {
+        tokio::join!(
+            shard.clear_orphans_forever(),
+            now_and_then(|| drop(shard.write(|store| store.expire_sessions())))
+        );
+    }
+
+    fn answer_as_leader(shard: Arc<Shard>, tag: u8, request: Bytes) -> impl Future<Output = Vec<u8>> {
+        answer_as_shard(shard, tag, request)
+    }
+
+    fn answer_as_member(self: Arc<Self>, tag: u8, request: Bytes) -> impl Future<Output = Vec<u8>> {
+        answer_as_member(self, tag, request)
+    }
 }

@@ -1,17 +1,16 @@
-//! What the requests to one shard share.
+//! What the requests to a shard's leader share, for as long as it leads.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use shardine_protocol::Scope;
-use shardine_query::RangeSet;
-use shardine_replica::{Commit, Replica, Snapshot, Writer};
-use shardine_wire::{Clock, Result, bail, error};
+use shardine_catalog::CollectionId;
+use shardine_replica::{Commit, Replica, Snapshot, Tenure, Writer, blocking};
+use shardine_wire::{Result, bail};
 use tokio::sync::Notify;
 
 use crate::change::Changes;
-use crate::read::HeldResults;
+use crate::read::{HeldResults, Source};
 use crate::store::{Collection, Collections, Store};
 
 /// How many documents one hold of the store's lock takes on: about half a millisecond of work.
@@ -20,28 +19,20 @@ pub const STEP_DOCUMENTS: usize = 128;
 pub const STEP_BYTES: usize = 1 << 20;
 
 pub struct Shard {
-    pub replica: Replica,
-    pub clock: Arc<Clock>,
+    pub replica: Arc<Replica>,
+    pub tenure: Arc<Tenure>,
     pub collections: Arc<Collections>,
-    pub held: HeldResults,
     pub changes: Changes,
     pub orphans_added: Notify,
+    held: Arc<HeldResults>,
     store: Mutex<Store>,
 }
 
-/// Committed data in which the shard owned `ranges`.
-pub struct Reading {
-    pub collection: Arc<Collection>,
-    pub ranges: RangeSet,
-    pub snapshot: Snapshot,
-}
-
 impl Shard {
-    pub fn open(replica: Replica, writer: Writer, clock: Arc<Clock>) -> Result<Shard> {
-        let store = Store::load(writer, clock.clone())?;
-        let collections = store.collections.clone();
-        let (held, changes, orphans_added) = Default::default();
-        Ok(Shard { replica, clock, collections, held, changes, orphans_added, store: Mutex::new(store) })
+    pub fn open(replica: Arc<Replica>, writer: Writer, held: Arc<HeldResults>) -> Result<Shard> {
+        let (tenure, store) = (writer.tenure().clone(), Store::load(writer, replica.clock.clone())?);
+        let (collections, (changes, orphans_added)) = (store.collections.clone(), Default::default());
+        Ok(Shard { replica, tenure, collections, changes, orphans_added, held, store: Mutex::new(store) })
     }
 
     /// Runs `step` alone, and proposes its effects as one batch. It may have seen effects in flight, so nothing that it
@@ -50,6 +41,11 @@ impl Shard {
         let mut store = self.store.lock();
         let outcome = step(&mut store);
         (outcome, store.propose())
+    }
+
+    /// Looks at the store, effects in flight and all.
+    pub fn peek<T>(&self, look: impl FnOnce(&Store) -> T) -> T {
+        look(&self.store.lock())
     }
 
     pub async fn commit<T>(&self, step: impl FnOnce(&mut Store) -> Result<T>) -> Result<T> {
@@ -69,7 +65,7 @@ impl Shard {
         self: &Arc<Self>,
         step: impl FnOnce(&mut Store) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.replica.wait_for_room().await;
+        self.tenure.wait_for_room().await?;
         let shard = self.clone();
         blocking(move || shard.write_unhurried(step)).await
     }
@@ -78,16 +74,19 @@ impl Shard {
     pub async fn barrier(&self) -> Result<()> {
         self.commit(|_| Ok(())).await
     }
-
-    pub fn read(&self, scope: &Scope) -> Result<Reading> {
-        // A range's documents are deleted only after its loss is published, so this snapshot still has them.
-        let (collection, snapshot) = self.collections.get_with(scope.collection, || self.replica.snapshot())?;
-        Ok(Reading { ranges: collection.resolve(scope)?, collection, snapshot })
-    }
 }
 
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| error!(ShutdownInProgress, "{cause}"))?
+impl Source for Shard {
+    fn current(&self, id: CollectionId) -> Result<(Arc<Collection>, Snapshot)> {
+        // A range's documents are deleted only after its loss is published, so this snapshot still has them.
+        let current = self.collections.get_with(id, || self.tenure.snapshot());
+        // Another leader would delete them without telling us.
+        self.tenure.check().and(current)
+    }
+
+    fn held(&self) -> &HeldResults {
+        &self.held
+    }
 }
 
 /// When a client's `maxTimeMS` runs out.

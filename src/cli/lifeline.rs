@@ -14,7 +14,7 @@ use rustix::net::{
     recvmsg, sendmsg,
 };
 
-/// The router gets the most: the cluster's lock and two listeners.
+/// The cluster's lock and two listeners.
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 
 pub struct Lifeline(UnixStream);

@@ -3,9 +3,11 @@
 mod client;
 mod health;
 mod lifeline;
+mod member;
 mod process;
 mod role;
 mod status;
+mod table;
 mod up;
 
 use anyhow::Result;
@@ -17,6 +19,8 @@ const SHARD_PORT: u16 = 27018;
 const CONFIG_PORT: u16 = 27019;
 const HTTP_PORT: u16 = 9216;
 
+const MEMTABLE_MB: u16 = 64;
+
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
@@ -24,12 +28,14 @@ enum Command {
     Up(up::Up),
     /// Run a router, which clients connect to
     Router(role::Router),
-    /// Run a shard, which holds documents
+    /// Run a member of a shard, which holds documents
     Shard(role::Shard),
-    /// Run the config node, which holds the catalog and balances the shards
+    /// Run a member of the config group, which holds the catalog and balances the shards
     Config(role::Config),
-    /// Show the shards, how each collection is spread over them, and the moves in progress
+    /// Show the shards and their members, how each collection is spread over them, and the moves in progress
     Status(status::Status),
+    /// List or change the members of a shard or of the config group
+    Member(member::Member),
     /// Succeed if a process is serving, for health checks
     Health(health::Health),
 }
@@ -41,6 +47,7 @@ pub fn run() -> Result<()> {
         Command::Shard(shard) => shard.run(),
         Command::Config(config) => config.run(),
         Command::Status(status) => process::block_on(1, status.run()),
+        Command::Member(member) => process::block_on(1, member.run()),
         Command::Health(health) => process::block_on(1, health.run()),
     }
 }

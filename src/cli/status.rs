@@ -1,4 +1,4 @@
-//! `shardine status`: the shards, how each sharded collection is spread over them, and the moves in progress.
+//! `shardine status`: the members, the shards, how each sharded collection is spread over them, and the moves in progress.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,14 @@ use mongodb::action::Aggregate;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::client::Client;
-use super::{ROUTER_PORT, process};
+use super::client::{Client, Target};
+use super::table::table;
+use super::{member, process};
 
 #[derive(Args)]
 pub struct Status {
-    /// A router of the cluster
-    #[arg(long, env = "SHARDINE_URI", default_value_t = format!("mongodb://127.0.0.1:{ROUTER_PORT}"))]
-    uri: String,
+    #[command(flatten)]
+    target: Target,
 }
 
 #[derive(Deserialize)]
@@ -70,8 +70,9 @@ struct Move {
 
 impl Status {
     pub async fn run(self) -> Result<()> {
-        let client = Client::new(&self.uri).await?;
+        let client = Client::new(&self.target.uri).await?;
         // Each part is printed as it comes, as the sizes cannot be had while a shard is down.
+        process::say(std::io::stdout(), &member::listing(&client, None).await?);
         process::say(std::io::stdout(), &shards(&client).await?);
         process::say(std::io::stdout(), &balancer(&client).await?);
         process::say(std::io::stdout(), collections(&client).await?.trim_end());
@@ -137,27 +138,4 @@ async fn collections(client: &Client) -> Result<String> {
 async fn collect<T: DeserializeOwned + Send + Sync>(client: &Client, aggregate: Aggregate<'_>) -> Result<Vec<T>> {
     let all = async { aggregate.with_type().await?.try_collect().await };
     all.await.map_err(|error| client.explain(error))
-}
-
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
-}
-
-/// Names and keys are users' text, which must not start a line or steer the terminal.
-fn printable(text: &str) -> String {
-    let escaped = |letter: char| if letter.is_control() { letter.escape_default().to_string() } else { letter.into() };
-    text.chars().map(escaped).collect()
-}
-
-#[test]
-fn control_characters_in_a_cell_are_escaped() {
-    assert_eq!(table(["NAME"], [["é\n\x1b[2J".into()]]), "NAME\né\\n\\u{1b}[2J\n");
 }

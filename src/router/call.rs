@@ -7,10 +7,11 @@ use bson::raw::{RawBsonRef, RawDocument};
 use shardine_catalog::Namespace;
 use shardine_protocol::write::Retry;
 use shardine_query::{is_truthy, type_name};
-use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, field, fields};
+use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, field};
 
 use super::Router;
 use super::arguments::{Arguments, as_integer};
+use super::concerns::{Consistency, WriteConcern};
 use super::connection::Client;
 
 /// A client's cluster time is not signed, so one that is further ahead of our own than this does not move the clock.
@@ -40,8 +41,8 @@ pub struct Common<'a> {
     pub transaction: Option<i64>,
     pub deadline: Option<Instant>,
     pub is_api_strict: bool,
-    /// The write is done all the same, and this goes beside its result.
-    pub write_concern_error: Option<Error>,
+    pub consistency: Consistency,
+    pub write_concern: WriteConcern,
 }
 
 impl<'a> Common<'a> {
@@ -88,16 +89,17 @@ impl<'a> Common<'a> {
                     }
                     _ => bail!(BadValue, "maxTimeMS must be a number from 0 to {}", i32::MAX),
                 },
-                ("readConcern", RawBsonRef::Document(concern)) => check_read_concern(concern)?,
-                ("writeConcern", RawBsonRef::Document(concern)) => {
-                    common.write_concern_error = check_write_concern(concern)?
+                ("readConcern", RawBsonRef::Document(concern)) => common.consistency.take_concern(concern)?,
+                ("$readPreference", RawBsonRef::Document(preference)) => {
+                    common.consistency.take_preference(preference)?
                 }
+                ("writeConcern", RawBsonRef::Document(concern)) => common.write_concern = WriteConcern::parse(concern)?,
                 ("autocommit" | "startTransaction", _) => return Err(Error::unsupported("transactions")),
                 ("apiVersion", RawBsonRef::String("1")) => {}
                 ("apiVersion", _) => bail!(APIVersionError, "the only apiVersion is \"1\""),
                 ("apiStrict", _) => common.is_api_strict = is_truthy(value),
-                // Every read is served by the one member, and nothing in version 1 of the API is deprecated.
-                ("$readPreference" | "comment" | "apiDeprecationErrors", _) => {}
+                // Nothing in version 1 of the API is deprecated.
+                ("comment" | "apiDeprecationErrors", _) => {}
                 _ => bail!(TypeMismatch, "the field '{name}' cannot have this value of type {}", type_name(value)),
             }
         }
@@ -115,32 +117,6 @@ impl<'a> Common<'a> {
 pub fn session_id(session: &RawDocument) -> Result<SessionId> {
     let id = field(session, "id").and_then(RawBsonRef::as_binary).and_then(|id| id.bytes.try_into().ok());
     id.ok_or_else(|| error!(IDLFailedToParse, "a session needs a UUID as its id"))
-}
-
-/// Every read sees all that was committed before it, and nothing that is not, which serves all these levels.
-fn check_read_concern(concern: &RawDocument) -> Result<()> {
-    for (name, value) in fields(concern) {
-        match (name.as_str(), value.as_str()) {
-            ("level", Some("local" | "available" | "majority" | "linearizable")) | ("afterClusterTime", _) => {}
-            ("level", Some("snapshot")) | ("atClusterTime", _) => return Err(Error::unsupported("snapshot reads")),
-            _ => bail!(FailedToParse, "the read concern's '{name}' is not valid"),
-        }
-    }
-    Ok(())
-}
-
-/// Every write is on disk on a majority before it is acknowledged, whatever was asked.
-fn check_write_concern(concern: &RawDocument) -> Result<Option<Error>> {
-    let mut unmet = None;
-    for (name, value) in fields(concern) {
-        match (name.as_str(), value.as_str(), as_integer(value)) {
-            ("w", Some("majority"), _) | ("w", _, Some(0 | 1)) | ("j" | "fsync" | "wtimeout", ..) => {}
-            ("w", Some(mode), _) => unmet = Some(error!(UnknownReplWriteConcern, "there is no write concern {mode:?}")),
-            ("w", _, Some(2..)) => unmet = Some(error!(UnsatisfiableWriteConcern, "a shard has only one member")),
-            _ => bail!(FailedToParse, "the write concern's '{name}' is not valid"),
-        }
-    }
-    Ok(unmet)
 }
 
 impl<'a> Call<'a> {

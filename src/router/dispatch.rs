@@ -14,6 +14,7 @@ use super::Router;
 use super::arguments::Arguments;
 use super::call::{Call, Common, within};
 use super::commands::{self, Command};
+use super::concerns::WriteConcern;
 use super::connection::Client;
 use super::metrics::{CommandMetrics, Metrics};
 use super::reply::describe;
@@ -78,8 +79,8 @@ async fn run(router: &Arc<Router>, client: &Client, message: Result<Message>) ->
     }
     check(command, &common, &sequences)?;
 
-    let (deadline, is_retryable, unmet) =
-        (common.deadline, common.transaction.is_some(), common.write_concern_error.take());
+    let (deadline, is_retryable) = (common.deadline, common.transaction.is_some());
+    let unmet = if let WriteConcern::Unknown(unmet) = &common.write_concern { Some(unmet.clone()) } else { None };
     let call = Call { router, client, body: &body, subject, arguments, sequences, common };
     let outcome = within(deadline, (command.run)(call)).await;
     metrics.record(started.elapsed(), outcome.is_ok());

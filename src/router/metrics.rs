@@ -4,12 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use metrics::{Counter, Histogram, counter, describe_counter, describe_histogram, histogram, with_local_recorder};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use metrics_exporter_prometheus::PrometheusRecorder;
 use shardine_protocol::admin::Activity;
 
-/// From a point read to a large migration.
-const SECONDS_BUCKETS: [f64; 14] =
-    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.5, 1.0, 5.0, 30.0];
+use crate::http::new_recorder;
 
 pub struct Metrics {
     pub traffic: Traffic,
@@ -34,10 +32,6 @@ pub struct CommandMetrics {
     succeeded: Counter,
     failed: Counter,
     duration: Histogram,
-}
-
-pub fn new_recorder() -> PrometheusRecorder {
-    PrometheusBuilder::new().set_buckets(&SECONDS_BUCKETS).expect("there are buckets").build_recorder()
 }
 
 impl Metrics {
@@ -73,7 +67,7 @@ impl Metrics {
     /// Records the migrations that have ended since the last call.
     pub fn time_migrations(&self, activity: &Activity) {
         let timed = self.migrations_timed.swap(activity.migrations, Relaxed);
-        // A count that went down is that of a config node which has restarted.
+        // A count that went down is that of a new leader of the config group.
         let new = activity.migrations.checked_sub(timed).unwrap_or(activity.migrations);
         let (total, fenced) = with_local_recorder(&self.recorder, || {
             (histogram!("shardine_migration_duration_seconds"), histogram!("shardine_migration_fence_seconds"))

@@ -6,9 +6,9 @@
 mod arguments;
 mod call;
 mod commands;
+mod concerns;
 mod connection;
 mod dispatch;
-mod http;
 mod metrics;
 mod read;
 mod reply;
@@ -42,18 +42,29 @@ struct Router {
     metrics: Metrics,
 }
 
+impl crate::http::Site for Router {
+    async fn metrics(&self) -> String {
+        scrape::render(self).await
+    }
+
+    fn health(&self) -> Result<String, String> {
+        let has_shards = !self.routing.cached().cluster.shards.is_empty();
+        if has_shards { Ok("ok".into()) } else { Err("waiting for the config group and a shard".into()) }
+    }
+}
+
 /// Serves clients on `listener`, and metrics on `http_listener`, until `shutdown` is cancelled.
 pub async fn run(
     listener: TcpListener,
     http_listener: TcpListener,
-    config_address: String,
+    config_members: &[String],
     shutdown: CancellationToken,
 ) -> Result<()> {
     let (clock, metrics) = (Arc::<Clock>::default(), Metrics::new());
     let started_millis = bson::DateTime::now().timestamp_millis();
     let router = Arc::new(Router {
         info: RouterInfo { address: listener.local_addr()?.to_string(), started_millis },
-        routing: Routing::new(config_address, clock.clone()),
+        routing: Routing::new(config_members, clock.clone()),
         cursors: Cursors::default(),
         commands: Commands::new(&metrics),
         clock,
@@ -75,7 +86,8 @@ pub async fn run(
         () = accept => {}
         () = keep_up => {}
         () = router.routing.follow_catalog(&router.info) => {}
-        () = http::serve(router.clone(), http_listener) => {}
+        () = crate::http::serve(http_listener, router.clone()) => {}
+        () = router.routing.follow_config_members() => {}
         () = shutdown.cancelled() => {}
     }
     Ok(())

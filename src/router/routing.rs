@@ -8,11 +8,17 @@ use shardine_catalog::{Catalog, CatalogUpdate, Collection, Namespace, ShardId};
 use shardine_protocol::admin::{CreateCollection, ReadCatalog, RouterInfo};
 use shardine_protocol::{Scope, ShardLinks};
 use shardine_query::RangeSet;
-use shardine_wire::link::{Link, Request};
+pub use shardine_wire::group::Lane;
+use shardine_wire::group::{Access, Group, Member, Mode, OUTAGE_PATIENCE};
+use shardine_wire::link::Request;
 use shardine_wire::{Clock, Code, Error, Result};
 
-/// Long enough for a node to be restarted, and short enough that an outage is reported rather than sat through.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(10);
+use super::concerns::Consistency;
+
+/// What the commands for members call the config group. No shard may have this name.
+const CONFIG_GROUP: &str = "config";
+const CONFIG_MEMBERS_INTERVAL: Duration = Duration::from_secs(1);
+
 /// A shard disagrees with the catalog only while a change is being settled.
 const STALE_PATIENCE: Duration = Duration::from_secs(60);
 /// Sharding a large collection holds its writes for as long as it takes to copy it.
@@ -22,23 +28,40 @@ const PAUSE_MAX: Duration = Duration::from_millis(100);
 /// After a refusal, a config node that is slower than this is not waited for: the shard may be the one that lags.
 const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Work that may return a large reply has connections of its own, so that it never delays a point read.
-#[derive(Clone, Copy)]
-pub enum Lane {
-    Quick,
-    Bulk,
-}
-
 pub struct Routing {
     catalog: RwLock<Arc<Catalog>>,
-    config: Link,
-    shards: [ShardLinks; 2],
+    config: Group,
+    pub shards: ShardLinks,
 }
 
 impl Routing {
-    pub fn new(config_address: String, clock: Arc<Clock>) -> Routing {
-        let shards = [ShardLinks::new(clock.clone()), ShardLinks::new(clock.clone())];
-        Routing { catalog: RwLock::default(), config: Link::new("the config node", config_address, clock), shards }
+    pub fn new(config_members: &[String], clock: Arc<Clock>) -> Routing {
+        let config = Group::new("the config group", None, config_members, clock.clone());
+        Routing { catalog: RwLock::default(), config, shards: ShardLinks::new(clock) }
+    }
+
+    /// The config group and each shard, by name.
+    pub fn groups(&self) -> Vec<(String, Group)> {
+        let cluster = self.cached().cluster.clone();
+        let shards =
+            cluster.shards.iter().filter_map(|(id, shard)| Some((shard.name.clone(), self.shards.to(*id).ok()?)));
+        [(CONFIG_GROUP.to_owned(), self.config.clone())].into_iter().chain(shards).collect()
+    }
+
+    pub fn group_named(&self, name: &str) -> Result<Group> {
+        if name == CONFIG_GROUP {
+            Ok(self.config.clone())
+        } else {
+            self.shards.to(self.cached().cluster.shard_named(name)?)
+        }
+    }
+
+    /// The catalog lists the members of shards, but not its own. They must be known before their leader fails.
+    pub async fn follow_config_members(&self) {
+        loop {
+            _ = self.config.leader().await;
+            tokio::time::sleep(CONFIG_MEMBERS_INTERVAL).await;
+        }
     }
 
     /// As last heard of. A shard refuses what was routed by a map that is out of date.
@@ -48,7 +71,10 @@ impl Routing {
 
     pub async fn follow_catalog(&self, router: &RouterInfo) {
         loop {
-            match self.config.call(&ReadCatalog { since: self.cached().revision, watcher: Some(router.clone()) }).await
+            match self
+                .config
+                .call(Lane::Bulk, &ReadCatalog { since: self.cached().revision, watcher: Some(router.clone()) })
+                .await
             {
                 Ok(update) => self.adopt(update),
                 Err(_) => tokio::time::sleep(PAUSE_MAX).await,
@@ -59,6 +85,7 @@ impl Routing {
     fn adopt(&self, update: CatalogUpdate) {
         let mut catalog = self.catalog.write();
         if let Some(updated) = catalog.updated(update) {
+            self.shards.follow(&updated.cluster);
             *catalog = Arc::new(updated);
         }
     }
@@ -72,7 +99,7 @@ impl Routing {
     /// Brings the catalog up to date if the config node answers soon.
     pub async fn try_refresh(&self) {
         let request = ReadCatalog { since: self.cached().revision, watcher: None };
-        if let Ok(Ok(update)) = tokio::time::timeout(REFRESH_PATIENCE, self.config.call(&request)).await {
+        if let Ok(Ok(update)) = tokio::time::timeout(REFRESH_PATIENCE, self.config.call(Lane::Quick, &request)).await {
             self.adopt(update);
         }
     }
@@ -95,17 +122,9 @@ impl Routing {
         }
     }
 
-    /// Waits out a restart of the config node. Each of its requests can be repeated, or says what it found.
+    /// Rides through a change of the config group's leader. Each of its requests can be repeated, or says what it found.
     pub async fn ask_config<R: Request>(&self, request: &R) -> Result<R::Reply> {
-        let started = Instant::now();
-        loop {
-            match self.config.call(request).await {
-                Err(error) if is_outage(&error) && started.elapsed() < OUTAGE_PATIENCE => {
-                    tokio::time::sleep(PAUSE_MAX).await
-                }
-                outcome => return outcome,
-            }
-        }
+        persist(|| self.config.call(Lane::Quick, request)).await
     }
 
     /// Like [`Routing::ask_config`], for a request that changes the catalog, which this router then knows at once.
@@ -116,10 +135,35 @@ impl Routing {
     }
 
     pub async fn ask_shard<R: Request>(&self, shard: ShardId, lane: Lane, request: &R) -> Result<R::Reply> {
-        let link = self.shards[lane as usize].to(&self.catalog.read().cluster, shard);
-        // Only a map that is out of date names a shard that has left.
-        link.map_err(|error| Error::new(Code::StaleConfig, error.message()))?.call(request).await
+        self.shards.to(shard)?.call(lane, request).await
     }
+
+    /// Asks a member that `consistency` allows, and says which.
+    pub async fn read_shard<R: Request>(
+        &self,
+        shard: ShardId,
+        consistency: &Consistency,
+        lane: Lane,
+        request: &R,
+    ) -> Result<(Arc<Member>, R::Reply)> {
+        let (group, Consistency { preference, is_linearizable, after, .. }) = (self.shards.to(shard)?, consistency);
+        if preference.mode != Mode::Primary && !is_linearizable {
+            return Box::pin(group.read(preference, *after, lane, request)).await;
+        }
+        group.call_leader(if *is_linearizable { Access::ConfirmedLeader } else { Access::Leader }, lane, request).await
+    }
+}
+
+/// Sends a request that may be repeated again when its outcome is unknown, a few times.
+pub async fn persist<T, Sent: Future<Output = Result<T>>>(send: impl Fn() -> Sent) -> Result<T> {
+    const RESENDS_MAX: usize = 10;
+    for _ in 0..RESENDS_MAX {
+        match send().await {
+            Err(error) if is_in_doubt(&error) => tokio::time::sleep(PAUSE_MIN).await,
+            outcome => return outcome,
+        }
+    }
+    send().await
 }
 
 /// The shards that own part of `ranges`, each with the scope to send it.
@@ -134,17 +178,20 @@ pub fn route(collection: &Collection, ranges: RangeSet) -> Vec<(ShardId, Scope)>
     owners.into_iter().zip(copies).map(scope).collect()
 }
 
+/// The request may or may not have been carried out.
+fn is_in_doubt(error: &Error) -> bool {
+    matches!(error.code(), Code::SocketException | Code::InterruptedDueToReplStateChange)
+}
+
+/// Drivers retry after these codes too.
 pub fn is_outage(error: &Error) -> bool {
-    matches!(error.code(), Code::HostUnreachable | Code::SocketException)
+    error.code() == Code::HostUnreachable || is_in_doubt(error)
 }
 
 /// Whether a request that failed so may be sent again. `is_idempotent` says that running it twice would do no harm.
 pub fn may_resend(error: &Error, is_idempotent: bool) -> bool {
-    match error.code() {
-        Code::StaleConfig | Code::WriteConflict | Code::HostUnreachable => true,
-        Code::SocketException => is_idempotent,
-        _ => false,
-    }
+    matches!(error.code(), Code::StaleConfig | Code::WriteConflict | Code::HostUnreachable)
+        || is_idempotent && is_in_doubt(error)
 }
 
 /// The pauses between the attempts of one request.
@@ -157,14 +204,18 @@ pub struct Patience {
 impl Patience {
     /// Returns when it is worth trying again after `error`, or gives it back once that has been tried long enough.
     pub async fn wait(&mut self, routing: &Routing, error: Error) -> Result<()> {
-        let kind = if is_outage(&error) { Code::HostUnreachable } else { error.code() };
+        if error.code() == Code::HostUnreachable {
+            // The search for a leader has waited already.
+            return Err(error);
+        }
+        let kind = if is_in_doubt(&error) { Code::SocketException } else { error.code() };
         self.failing.take_if(|(earlier, _)| *earlier != kind);
         let is_first = self.failing.is_none();
         let waited = self.failing.get_or_insert_with(|| (kind, Instant::now())).1.elapsed();
         let limit = match error.code() {
             Code::WriteConflict => HELD_PATIENCE,
             Code::StaleConfig => STALE_PATIENCE,
-            _ => OUTAGE_PATIENCE,
+            _ => 2 * OUTAGE_PATIENCE,
         };
         if waited > limit {
             return Err(error);
@@ -173,7 +224,7 @@ impl Patience {
             // A short hold is noticed soon after it ends, and a long one is not hammered.
             tokio::time::sleep((waited / 8).clamp(PAUSE_MIN, PAUSE_MAX)).await;
         }
-        if error.code() != Code::WriteConflict {
+        if error.code() == Code::StaleConfig {
             Box::pin(routing.try_refresh()).await;
         }
         Ok(())

@@ -10,21 +10,24 @@ use shardine_protocol::admin::{Activity, ReadActivity};
 use shardine_wire::Code;
 
 use super::Router;
-use super::metrics::new_recorder;
 use super::routing::Patience;
 use super::views::census::Census;
+use super::views::members::{self, Member};
+use crate::http::new_recorder;
+use crate::node_metrics::record_status;
 
 /// Well within Prometheus's own timeout, so that a node that is down costs its series and not the whole page.
 const NODE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn render(router: &Router) -> String {
     let activity = tokio::time::timeout(NODE_PATIENCE, router.routing.ask_config(&ReadActivity));
-    let (census, activity) = tokio::join!(take_census(router), activity);
+    let (census, activity, members) = tokio::join!(take_census(router), activity, members::all(router));
     let activity = activity.ok().and_then(Result::ok);
     activity.iter().for_each(|activity| router.metrics.time_migrations(activity));
     let recorder = new_recorder();
     with_local_recorder(&recorder, || {
         record_router(router);
+        record_members(&members);
         record_chunks(&census.as_ref().map_or_else(|| router.routing.cached(), |census| census.catalog.clone()));
         census.iter().for_each(record_sizes);
         activity.iter().for_each(record_activity);
@@ -76,6 +79,15 @@ fn record_router(router: &Router) {
     counter!("shardine_connections_accepted_total").absolute(traffic.connections_made.load(Relaxed));
     describe_gauge!("shardine_cursors", "Cursors that are open.");
     gauge!("shardine_cursors").set(router.cursors.count() as f64);
+}
+
+fn record_members(members: &[Member]) {
+    describe_gauge!("shardine_member_up", "1 if a member of a shard or of the config group answers this router.");
+    for member in members {
+        let labels = [("group", label(&member.group)), ("member", label(&member.address))];
+        gauge!("shardine_member_up", &labels).increment(u8::from(member.status.is_some()));
+        member.status.iter().for_each(|status| record_status("member", &labels, status));
+    }
 }
 
 fn record_chunks(catalog: &Catalog) {

@@ -28,8 +28,8 @@ struct Fixture {
 }
 
 impl Fixture {
-    async fn start() -> Fixture {
-        let cluster = Cluster::start(2).await;
+    async fn start(replicas: usize) -> Fixture {
+        let cluster = Cluster::replicated(2, replicas).await;
         cluster.shard_at(COLLECTION, &[MIDDLE], &[1, 0]).await;
         let ballast: Vec<_> = (-4..0).map(|id| doc! { "_id": id, "k": id, "pad": "x".repeat(100_000) }).collect();
         cluster.insert(COLLECTION, &ballast).await;
@@ -57,7 +57,7 @@ impl Fixture {
 
 #[tokio::test]
 async fn acknowledged_writes_survive_the_death_of_any_processes() {
-    let (mut seeded, mut fixture) = (Seeded::from_environment(), Fixture::start().await);
+    let (mut seeded, mut fixture) = (Seeded::from_environment(), Fixture::start(1).await);
     let names = ["router", "config", "shard0", "shard1"];
     // Each bit is a process, and every combination has its turn.
     let mut combinations = (1..1 << names.len()).cycle();
@@ -102,9 +102,22 @@ async fn a_migration_survives_the_router_dying_at_each_step() {
     kill_at_each_step(Victim::Router).await;
 }
 
+#[tokio::test]
+async fn a_migration_survives_a_new_leader_on_any_side() {
+    for victim in [Victim::Donor, Victim::Recipient, Victim::Config] {
+        kill_at_steps(victim, 3).await;
+    }
+}
+
 async fn kill_at_each_step(victim: Victim) {
-    let (mut seeded, mut fixture) = (Seeded::from_environment(), Fixture::start().await);
-    let (mut step, mut has_tried_all) = (0, false);
+    kill_at_steps(victim, 1).await;
+}
+
+async fn kill_at_steps(victim: Victim, replicas: usize) {
+    let (mut seeded, mut fixture) = (Seeded::from_environment(), Fixture::start(replicas).await);
+    // Elections take time, so one pass leaves steps out. Later passes begin elsewhere.
+    let stride = if replicas > 1 { 5 } else { 1 };
+    let (mut step, mut has_tried_all) = (seeded.rng.random_range(0..stride), false);
     let (mut donor, mut finished, mut rolled_back) = (1, 0, 0);
     while seeded.next_step(0) || !has_tried_all {
         // The message in flight is lost, or else arrives after the restart. The router sends none between shards.
@@ -118,7 +131,8 @@ async fn kill_at_each_step(victim: Victim) {
             progress.wait(4).await;
             was_last
         });
-        (step, has_tried_all) = if crash.await { (0, true) } else { (step + 1, has_tried_all) };
+        (step, has_tried_all) =
+            if crash.await { (seeded.rng.random_range(0..stride), true) } else { (step + stride, has_tried_all) };
         let owner = fixture.check().await;
         *(if owner == donor { &mut rolled_back } else { &mut finished }) += 1;
 
@@ -128,6 +142,9 @@ async fn kill_at_each_step(victim: Victim) {
     }
     eprintln!("{finished} moves finished, and {rolled_back} were rolled back");
     assert!(finished > 0);
+    if replicas > 1 {
+        return;
+    }
     // A router asks again after an outage, so only the log shows every rollback. A dead config node logs none.
     let aborted = doc! { "find": "changelog", "filter": { "details.note": "aborted" } };
     let aborted = fixture.cluster.read_on("config", aborted).await;
@@ -138,7 +155,7 @@ async fn kill_at_each_step(victim: Victim) {
 /// was its last message.
 async fn interrupt_move(cluster: &mut Cluster, donor: usize, victim: Victim, step: usize, is_lost: bool) -> bool {
     let (sender, mut messages) = mpsc::unbounded_channel();
-    for node in cluster.shards.iter().chain([&cluster.config]) {
+    for node in cluster.groups().flat_map(|group| &group.members) {
         node.proxy.intercept(MIGRATION_TAGS, sender.clone());
     }
     let (donor, recipient) = (shard_name(donor), shard_name(1 - donor));

@@ -3,8 +3,12 @@
 //! `SHARDINE_TEST_SEED` chooses another seed for the random tests, and `SHARDINE_TEST_SECONDS` a long run of each.
 
 mod balancer;
+mod concerns;
 mod crashes;
+mod failover;
+mod faults;
 mod harness;
+mod members;
 mod metrics;
 mod migrations;
 mod model;

@@ -1,17 +1,11 @@
-//! The router's `/metrics`.
+//! `/metrics` and `/health`, of routers and of members.
 
 use bson::doc;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 
-use crate::harness::{Up, bounded, numbered};
+use crate::harness::{Cluster, Node, Up, http_get, numbered, wait_for};
 
 async fn scrape(up: &Up) -> String {
-    let (address, path) = up.metrics_url.strip_prefix("http://").unwrap().split_once('/').unwrap();
-    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
-    stream.write_all(format!("GET /{path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
-    bounded("a scrape", stream.read_to_string(&mut response)).await.unwrap();
-    response.split_once("\r\n\r\n").unwrap().1.to_owned()
+    http_get(&up.metrics_url).await.1
 }
 
 fn value(page: &str, series: &str) -> i64 {
@@ -54,4 +48,29 @@ async fn a_collections_name_stays_text() {
         let series = format!(r#"shardine_documents{{namespace="test.{escaped}",shard="shard0"}}"#);
         assert_eq!(value(&scrape(&up).await, &series), 3);
     }
+}
+
+#[tokio::test]
+async fn members_report_their_state_and_the_router_reports_theirs() {
+    let mut cluster = Cluster::replicated(1, 3).await;
+    let health = async |url: &str| http_get(&url.replace("/metrics", "/health")).await;
+    assert_eq!(health(&cluster.spare_node("spare").await.metrics_url).await, (503, "waiting\n".into()));
+    let old = cluster.shards[0].leader().await;
+    let term = cluster.shards[0].members[old].status().await.unwrap().term as i64;
+    cluster.shards[0].members[old].kill().await;
+
+    let shard = &cluster.shards[0];
+    let is_reported = async || {
+        let leader = &shard.members[shard.leader().await];
+        let (own, routers) =
+            (http_get(&leader.metrics_url).await.1, http_get(&cluster.router_node.metrics_url).await.1);
+        assert!(value(&own, "shardine_node_term") > term && value(&own, "shardine_node_elections_total") > 0);
+        assert!(value(&own, "shardine_node_log_bytes") > 0 && value(&own, "shardine_node_sync_seconds_count") > 0);
+        let labels = |node: &Node| format!(r#"group="shard0",member="{}""#, node.proxy.address);
+        value(&own, r#"shardine_node_role{role="leader"}"#) == 1
+            && health(&leader.metrics_url).await == (200, "leader\n".into())
+            && routers.contains(&format!("shardine_member_role{{{},role=\"leader\"}} 1\n", labels(leader)))
+            && value(&routers, &format!("shardine_member_up{{{}}}", labels(&shard.members[old]))) == 0
+    };
+    wait_for("the pages to show the new leader", is_reported).await;
 }

@@ -1,8 +1,10 @@
 //! What a migration must keep, and what may meet one half way.
 
 use bson::{Document, Uuid, doc};
-use shardine_protocol::control::Fence;
-use shardine_wire::link::Request;
+use shardine_protocol::control::{Fence, Settle};
+use shardine_wire::Code;
+use shardine_wire::group::{Group, Header, Lane};
+use shardine_wire::link::{Request, decode};
 use tokio::sync::mpsc;
 
 use crate::harness::{
@@ -147,4 +149,32 @@ async fn stopping_the_balancer_waits_for_its_move() {
     tokio::join!(stop, release);
     let chunks = cluster.chunks("uneven").await;
     assert_ne!(chunks[0].shard, chunks[1].shard);
+}
+
+#[tokio::test]
+async fn the_late_orders_of_a_deposed_config_leader_do_nothing_even_after_a_restart() {
+    let (mut cluster, documents) = (Cluster::start(2).await, numbered(0..20, 0));
+    cluster.shard_at("moving", &[10], &[0, 0]).await;
+    cluster.insert("moving", &documents[1..]).await;
+    let (sender, mut messages) = mpsc::unbounded_channel();
+    cluster.shards[0].proxy.intercept(&[Fence::TAG, Settle::TAG], sender);
+    let overhear = async {
+        let mut payloads = Vec::new();
+        for _ in 0..4 {
+            payloads.push(bounded("an order or its reply", messages.recv()).await.unwrap().payload);
+        }
+        drop(messages);
+        payloads
+    };
+    let (payloads, ()) = tokio::join!(overhear, cluster.move_chunk("moving", doc! { "k": 0 }, "shard1"));
+    cluster.move_chunk("moving", doc! { "k": 0 }, "shard0").await;
+    cluster.crash(&["shard0"]).await;
+
+    let shard = Group::new("shard0", None, &[cluster.shards[0].addresses()], Default::default());
+    let (fence, settle) =
+        (decode::<(Header, Fence)>(&payloads[0]).unwrap().1, decode::<(Header, Settle)>(&payloads[2]).unwrap().1);
+    assert_eq!(shard.call(Lane::Quick, &fence).await.unwrap_err().code(), Code::Interrupted);
+    shard.call(Lane::Quick, &settle).await.unwrap();
+    cluster.insert("moving", &documents[..1]).await;
+    cluster.assert_holds("moving", &documents).await;
 }

@@ -102,7 +102,7 @@ async fn a_bad_message_harms_no_other_client() {
         ("too deep", nested_ping(100_000)),
     ];
     for (fault, bytes) in bad_messages {
-        let reply = Connection::open(cluster.router_address_without_proxy()).await.ask(&bytes).await;
+        let reply = Connection::open(&cluster.router_node.address).await.ask(&bytes).await;
         assert!(reply.is_none_or(|reply| integer(&reply, "ok") == 0), "{fault} was accepted");
         assert_eq!(integer(&bystander.run(&ping()).await, "ok"), 1, "after {fault}");
     }

@@ -5,13 +5,9 @@ use std::net::TcpListener;
 use std::path::Path;
 
 use bson::doc;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
-use crate::harness::{Cluster, Router, Up, Writers, bounded, numbered, shardine, up_arguments, wait_for};
-
-fn child_id(folder: &Path, name: &str) -> Option<Pid> {
-    Pid::from_raw(fs::read_to_string(folder.join(format!("{name}.pid"))).ok()?.trim().parse().unwrap())
-}
+use crate::harness::{Cluster, Router, Up, Writers, bounded, child_id, numbered, shardine, up_arguments, wait_for};
 
 async fn assert_refused(folder: &Path, flags: &[&str], cause: &str) {
     let output = bounded("a refusal", shardine(&up_arguments(folder, flags)).output()).await.unwrap();
@@ -90,11 +86,11 @@ async fn a_start_that_cannot_work_gets_one_line() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = taken.local_addr().unwrap().port();
     assert_refused(folder.path(), &[&format!("--port={port}")], &format!("port {port} is already in use")).await;
-    assert_refused(folder.path(), &["--replicas=3"], "--replicas").await;
 
-    let up = Up::start(folder.path(), &["--shards=1"]).await;
+    let up = Up::start(folder.path(), &["--shards=1", "--replicas=2"]).await;
     assert_refused(folder.path(), &[], "is locked").await;
     up.process.interrupt().await;
+    assert_refused(folder.path(), &["--replicas=1"], "--replicas cannot lower").await;
 
     assert_refused(&folder.path().join("CLUSTER/below"), &[], "is not writable").await;
     fs::write(folder.path().join("CLUSTER"), "shardine-cluster 999\n").unwrap();

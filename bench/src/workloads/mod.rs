@@ -29,7 +29,13 @@ pub enum Workload {
     FilteredScan,
     Group,
     Export,
+    #[value(name = "update-one-1")]
+    UpdateOneAlone,
+    #[value(name = "update-one-32")]
     UpdateOne,
+    #[value(name = "insert-one-1")]
+    InsertOneAlone,
+    #[value(name = "insert-one-32")]
     InsertOne,
     OrderedInsert,
     Migration,
@@ -57,7 +63,9 @@ impl Workload {
             Workload::FilteredScan => "Filtered scan, documents",
             Workload::Group => "`$group`, documents",
             Workload::Export => "Full export, documents",
+            Workload::UpdateOneAlone => "`updateOne`, 1 client",
             Workload::UpdateOne => "`updateOne`, 32 clients",
+            Workload::InsertOneAlone => "`insertOne`, 1 client",
             Workload::InsertOne => "`insertOne`, 32 clients",
             Workload::OrderedInsert => "Ordered `insertMany`, documents",
             Workload::Migration => "Migration, documents",
@@ -73,8 +81,10 @@ impl Workload {
             Workload::FilteredScan => reads::filtered_scan(cluster, scale).await,
             Workload::Group => reads::group(cluster, scale).await,
             Workload::Export => reads::export(cluster, scale).await,
-            Workload::UpdateOne => writes::update_one(cluster, scale).await,
-            Workload::InsertOne => writes::insert_one(cluster, scale).await,
+            Workload::UpdateOneAlone => writes::update_one(cluster, scale, 1).await,
+            Workload::UpdateOne => writes::update_one(cluster, scale, MANY_CLIENTS).await,
+            Workload::InsertOneAlone => writes::insert_one(cluster, scale, 1).await,
+            Workload::InsertOne => writes::insert_one(cluster, scale, MANY_CLIENTS).await,
             Workload::OrderedInsert => writes::ordered_insert(cluster, scale).await,
             Workload::Migration => return migration::run(cluster, scale).await,
         }?;

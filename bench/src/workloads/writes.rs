@@ -7,7 +7,7 @@ use anyhow::Result;
 use bson::doc;
 use mongodb::IndexModel;
 
-use super::{MANY_CLIENTS, ORDERS, Scale};
+use super::{ORDERS, Scale};
 use crate::cluster::{Cluster, Orders};
 use crate::measure::{Measurement, for_each, repeat};
 use crate::orders::{self, ORDERS_PER_CUSTOMER, Totals};
@@ -30,24 +30,24 @@ pub async fn fill(cluster: &Cluster, collection: &Orders, documents: i64) -> Res
     Ok(measurement)
 }
 
-pub async fn update_one(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
+pub async fn update_one(cluster: &Cluster, scale: Scale, clients: usize) -> Result<Measurement> {
     let collection = cluster.collection(ORDERS);
     let (before, edits) = (Totals::of(&collection).await?, Cell::new(0));
     let update = async || {
         edits.set(edits.get() + 1);
         orders::edit_one(&collection, 0..scale.documents).await
     };
-    let measurement = repeat(cluster, MANY_CLIENTS, scale.duration, update).await?;
+    let measurement = repeat(cluster, clients, scale.duration, update).await?;
     Totals { edits: before.edits + edits.get(), ..before }.check(&collection).await?;
     Ok(measurement)
 }
 
-pub async fn insert_one(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
+pub async fn insert_one(cluster: &Cluster, scale: Scale, clients: usize) -> Result<Measurement> {
     let insert = async |collection: &Orders, ids: Range<i64>| {
         collection.insert_one(orders::order(ids.start)).await?;
         Ok(1)
     };
-    append(cluster, scale, MANY_CLIENTS, 1, insert).await
+    append(cluster, scale, clients, 1, insert).await
 }
 
 pub async fn ordered_insert(cluster: &Cluster, scale: Scale) -> Result<Measurement> {

@@ -65,22 +65,22 @@ impl Sizes {
 }
 
 impl Node {
-    /// Keeps one watch on each shard, for ever.
-    pub async fn watch_sizes(self: &Arc<Self>) {
+    /// Keeps one watch on the sizes and the members of each shard, for ever.
+    pub async fn watch_shards(self: &Arc<Self>) {
         let (mut changes, mut watches) = (self.watch_catalog(), HashMap::new());
         loop {
             let shards = &self.catalog().cluster.shards;
             watches.retain(|shard, _| shards.contains_key(shard));
             for &shard in shards.keys() {
-                watches
-                    .entry(shard)
-                    .or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(self.clone().watch_shard(shard))));
+                let node = self.clone();
+                let watch = async move { tokio::join!(node.watch_sizes(shard), node.watch_members(shard)) };
+                watches.entry(shard).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(watch)));
             }
             _ = changes.changed().await;
         }
     }
 
-    async fn watch_shard(self: Arc<Self>, shard: ShardId) {
+    async fn watch_sizes(&self, shard: ShardId) {
         let mut since = None;
         loop {
             let report = self.call(shard, &WatchSizes { since }).await.ok();

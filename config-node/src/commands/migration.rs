@@ -128,9 +128,8 @@ impl Node {
     /// Returns what was moved, and when the fence went up.
     async fn hand_over(&self, change: ChangeId, chunk: &Claimed, recipient: ShardId) -> Result<(Size, Instant)> {
         let (spec, range) = (&chunk.collection.spec, chunk.span().range());
-        let donor_address = self.catalog().cluster.shard(chunk.shard())?.address.clone();
-        let mut receive =
-            Receive { change, spec: spec.clone(), range: range.clone(), donor_address, phase: Phase::Copy };
+        let donor = self.catalog().cluster.shard(chunk.shard())?.clone();
+        let mut receive = Receive { change, spec: spec.clone(), range: range.clone(), donor, phase: Phase::Copy };
         self.call(recipient, &receive).await?;
         let fenced_at = Instant::now();
         receive.phase = Phase::Finish;

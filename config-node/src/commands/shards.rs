@@ -1,63 +1,114 @@
-//! Adding and removing shards.
+//! Adding and removing shards, and keeping track of where they are.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bson::oid::ObjectId;
 use bson::rawdoc;
+use futures_util::future::join_all;
 use shardine_catalog::{Catalog, Cluster, Shard, ShardId};
 use shardine_protocol::Handle;
 use shardine_protocol::admin::{AddShard, Remaining, Removal, RemoveShard};
 use shardine_protocol::control::{Identify, Join};
+use shardine_wire::group::{Group, GroupId, Introduce, Lane, ReadStatus};
 use shardine_wire::link::Link;
 use shardine_wire::{Code, Result, bail, error};
+use tokio::time::sleep;
 
-use crate::Options;
 use crate::node::Node;
 
 /// How often a shard from the command line is tried until it is up.
 const JOIN_RETRY: Duration = Duration::from_millis(100);
-/// Something that accepts connections but is no shard may never answer.
-const IDENTIFY_PATIENCE: Duration = Duration::from_secs(20);
+
+/// How often a shard's members are read: soon at first, as they may all have moved.
+const MEMBERS_INTERVAL_MIN: Duration = Duration::from_millis(10);
+const MEMBERS_INTERVAL_MAX: Duration = Duration::from_secs(1);
 
 impl Node {
-    /// Returns the shards that are not in the cluster yet.
-    pub async fn apply_options(&self, Options { mut shards, chunk_bytes }: Options) -> Result<Vec<AddShard>> {
+    /// A leader's first change, which gives the catalog its revision.
+    pub async fn begin_catalog(&self, chunk_bytes: Option<u64>) -> Result<()> {
         self.edit_cluster(|cluster| {
             if cluster.id == <[u8; 12]>::default() {
                 cluster.id = ObjectId::new().bytes();
             }
             cluster.settings.chunk_bytes = chunk_bytes.or(cluster.settings.chunk_bytes);
-            shards.retain(|listed| {
-                let is_named = |name: &String| listed.name.as_ref() == Some(name);
-                let known = cluster.shards.values_mut().find(|shard| is_named(&shard.name));
-                let is_known = known.map(|shard| shard.address.clone_from(&listed.address)).is_some();
-                !is_known && !cluster.removed_shards.values().any(is_named)
-            });
-            Ok(shards)
+            Ok(())
         })
         .await
     }
 
-    pub async fn add_when_reachable(self: &Arc<Self>, shards: Vec<AddShard>) {
-        let add = async |shard: AddShard| {
-            while let Err(error) = self.handle(shard.clone()).await {
-                if !matches!(error.code(), Code::HostUnreachable | Code::SocketException) {
-                    return tracing::error!(address = shard.address, %error, "cannot add a shard");
-                }
-                tokio::time::sleep(JOIN_RETRY).await;
+    /// Adds the shards of the command line that are new, and looks for the others where it says.
+    pub async fn seek_shards(self: &Arc<Self>, shards: &[AddShard]) {
+        let seek = async |shard: &AddShard| {
+            let (cluster, name) = (self.catalog().cluster.clone(), shard.name.as_deref().unwrap_or_default());
+            if let Ok(known) = cluster.shard_named(name) {
+                self.links.to(known)?.look_at(&shard.members);
+                self.introduce(&shard.members, false).await
+            } else if cluster.removed_shards.values().any(|removed| removed == name) {
+                Ok(())
+            } else {
+                self.handle(shard.clone()).await.map(drop)
             }
         };
-        futures_util::future::join_all(shards.into_iter().map(add)).await;
+        let persist = async |shard: &AddShard| {
+            while let Err(error) = seek(shard).await {
+                if !matches!(
+                    error.code(),
+                    Code::HostUnreachable | Code::SocketException | Code::InterruptedDueToReplStateChange
+                ) {
+                    return tracing::error!(members = ?shard.members, %error, "cannot add a shard");
+                }
+                sleep(JOIN_RETRY).await;
+            }
+        };
+        join_all(shards.iter().map(persist).collect::<Vec<_>>()).await;
+    }
+
+    /// Tells each of these nodes of the others.
+    async fn introduce(&self, addresses: &[String], may_form: bool) -> Result<()> {
+        let introduction = Introduce { addresses: addresses.to_vec(), may_form };
+        let tell = async |address: &String| {
+            let link = Link::new("the shard", address, self.clock.clone());
+            if link.call(&ReadStatus).await?.role != "shard" {
+                bail!(IllegalOperation, "{address} is not a shard node");
+            }
+            link.call(&introduction).await
+        };
+        join_all(addresses.iter().map(tell).collect::<Vec<_>>()).await.into_iter().collect()
+    }
+
+    /// Keeps the catalog's list of a shard's members as the shard's leader has it, for ever.
+    pub async fn watch_members(&self, id: ShardId) {
+        let mut interval = MEMBERS_INTERVAL_MIN;
+        while let Ok(group) = self.links.to(id) {
+            if let Ok((_, members)) = members_of(&group).await
+                && self.catalog().cluster.shards.get(&id).is_some_and(|shard| shard.members != members)
+            {
+                let list = |cluster: &mut Cluster| Ok(cluster.shards.get_mut(&id).map(|shard| shard.members = members));
+                _ = self.edit_cluster(list).await;
+            }
+            sleep(interval).await;
+            interval = MEMBERS_INTERVAL_MAX.min(interval * 2);
+        }
     }
 }
 
+/// The group's id, and its members' addresses in order.
+async fn members_of(group: &Group) -> Result<(GroupId, Vec<String>)> {
+    let (_, leader) = group.leader().await?;
+    let addresses: BTreeSet<String> = leader.members.into_iter().map(|peer| peer.address).collect();
+    Ok((leader.group.unwrap_or_default(), addresses.into_iter().collect()))
+}
+
 impl Handle<AddShard> for Node {
-    async fn handle(self: &Arc<Self>, AddShard { name, address }: AddShard) -> Result<String> {
+    async fn handle(self: &Arc<Self>, AddShard { name, members }: AddShard) -> Result<String> {
+        let address = members.join(",");
+        self.introduce(&members, true).await?;
+        let link = Group::new(format!("the new shard at {address}"), None, &members, self.clock.clone());
+        let (group, members) = members_of(&link).await?;
         let _membership = self.locks.membership().await;
-        let link = Link::new("the new shard", &address, self.clock.clone());
-        let identity = tokio::time::timeout(IDENTIFY_PATIENCE, link.call(&Identify)).await;
-        let identity = identity.map_err(|_| error!(HostUnreachable, "{address} does not answer as a shard"))??;
+        let identity = link.call(Lane::Quick, &Identify).await?;
         let cluster = self.catalog().cluster.clone();
         let join = match identity {
             Some(join) if join.cluster != cluster.id => bail!(IllegalOperation, "{address} belongs to another cluster"),
@@ -70,7 +121,7 @@ impl Handle<AddShard> for Node {
             Some(join) => join,
             None => {
                 let join = self.edit_cluster(|cluster| new_identity(cluster, name)).await?;
-                link.call(&join).await.map(|()| join)?
+                link.call(Lane::Quick, &join).await.map(|()| join)?
             }
         };
         let added = self.clock.tick();
@@ -80,8 +131,8 @@ impl Handle<AddShard> for Node {
                 self.log("addShard", "", rawdoc! { "name": join.name.as_str(), "host": address.as_str() });
             }
             let (name, zones) = (join.name.clone(), Default::default());
-            let new = Shard { name, address: String::new(), added, zones, draining: false };
-            cluster.shards.entry(join.shard).or_insert(new).address = address;
+            let new = Shard { name, group, members: Vec::new(), added, zones, draining: false };
+            cluster.shards.entry(join.shard).or_insert(new).members = members;
             Ok(join.name)
         })
         .await

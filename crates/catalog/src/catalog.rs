@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use shardine_wire::group::GroupId;
 use shardine_wire::{ClusterTime, Result, error};
 
 use crate::{Collection, Namespace, Settings, Zones};
@@ -15,7 +16,9 @@ pub struct ShardId(pub u16);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shard {
     pub name: String,
-    pub address: String,
+    pub group: GroupId,
+    /// Their addresses, as the shard's leader last listed them.
+    pub members: Vec<String>,
     pub added: ClusterTime,
     pub zones: BTreeSet<String>,
     /// Being emptied, for `removeShard`.
@@ -23,9 +26,13 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// As MongoDB writes it: `name/host:port`.
+    pub fn address(&self) -> String {
+        self.members.join(",")
+    }
+
+    /// As MongoDB writes it: `name/host:port,host:port`.
     pub fn host(&self) -> String {
-        format!("{}/{}", self.name, self.address)
+        format!("{}/{}", self.name, self.address())
     }
 }
 
@@ -58,7 +65,9 @@ impl Cluster {
 
     /// Finds a shard by its name or its host.
     pub fn shard_named(&self, name: &str) -> Result<ShardId> {
-        let named = |shard: &Shard| shard.name == name || shard.address == name || shard.host() == name;
+        let named = |shard: &Shard| {
+            shard.name == name || shard.members.iter().any(|member| member == name) || shard.host() == name
+        };
         let found = self.shards.iter().find(|(_, shard)| named(shard));
         found.map(|(id, _)| *id).ok_or_else(|| error!(ShardNotFound, "there is no shard named {name:?}"))
     }

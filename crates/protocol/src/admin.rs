@@ -20,7 +20,7 @@ pub struct RouterInfo {
     pub started_millis: i64,
 }
 
-/// Asks what the config node is doing, and has done since it started.
+/// Asks what the config node is doing, and has done since it took the lead.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadActivity;
 
@@ -89,22 +89,18 @@ pub struct Compliance {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AddShard {
     pub name: Option<String>,
-    pub address: String,
+    /// Nodes that are in no group yet found one, or join that of the others.
+    pub members: Vec<String>,
 }
 
 impl std::str::FromStr for AddShard {
     type Err = shardine_wire::Error;
 
-    /// Reads `host:port` or `name/host:port`.
+    /// Reads `host:port,host:port`, which may come after `name/`.
     fn from_str(host: &str) -> shardine_wire::Result<AddShard> {
-        let (name, address) = host.split_once('/').map_or((None, host), |(name, address)| (Some(name), address));
-        if address.contains(',') {
-            return Err(shardine_wire::Error::unsupported("a shard with several members"));
-        }
-        if address.rsplit_once(':').is_none_or(|(host, port)| host.is_empty() || port.parse::<u16>().is_err()) {
-            shardine_wire::bail!(FailedToParse, "{host:?} is not of the form name/host:port or host:port");
-        }
-        Ok(AddShard { name: name.map(str::to_owned), address: address.to_owned() })
+        let (name, members) = host.split_once('/').map_or((None, host), |(name, members)| (Some(name), members));
+        let members = members.split(',').map(shardine_wire::group::parse_address).collect::<Result<_, _>>()?;
+        Ok(AddShard { name: name.map(str::to_owned), members })
     }
 }
 

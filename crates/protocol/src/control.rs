@@ -8,7 +8,7 @@ use std::ops::{Add, Sub};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use shardine_catalog::{CollectionId, CollectionSpec, Index, ShardId};
+use shardine_catalog::{CollectionId, CollectionSpec, Index, Shard, ShardId};
 use shardine_query::KeyRange;
 use shardine_wire::{ClusterTime, Raw};
 
@@ -127,7 +127,7 @@ pub struct Receive {
     pub change: ChangeId,
     pub spec: CollectionSpec,
     pub range: KeyRange,
-    pub donor_address: String,
+    pub donor: Shard,
     pub phase: Phase,
 }
 

@@ -18,7 +18,7 @@ use shardine_query::RangeSet;
 use shardine_wire::link::{Request, decode, encode};
 use shardine_wire::{Doc, Result, error};
 
-pub use links::ShardLinks;
+pub use links::{ShardLinks, group_of};
 
 /// The keys that a request is about: those of `ranges` that the shard owns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,10 +44,16 @@ macro_rules! requests {
             type Reply = $reply;
         })*
 
+        answers! { $(#[$doc])* $answer { $($request,)* } }
+    };
+}
+
+macro_rules! answers {
+    ($(#[$doc:meta])* $answer:ident { $($request:ty,)* }) => {
         $(#[$doc])*
-        pub async fn $answer<Node: $(Handle<$request> +)*>(node: Arc<Node>, message: Bytes) -> Vec<u8> {
-            match message.split_first() {
-                $(Some(($tag, request)) => match decode::<$request>(request) {
+        pub async fn $answer<Node: $(Handle<$request> +)*>(node: Arc<Node>, tag: u8, request: Bytes) -> Vec<u8> {
+            match tag {
+                $(<$request>::TAG => match decode::<$request>(&request) {
                     // Boxed, so that a point read does not pay for the size of a migration's future.
                     Ok(request) => encode(&Box::pin(node.handle(request)).await),
                     Err(error) => encode(&Result::<()>::Err(error)),
@@ -59,11 +65,9 @@ macro_rules! requests {
 }
 
 requests! {
-    /// Decodes a request to a shard, and encodes its answer.
+    /// Decodes a request to a shard's leader, and encodes its answer.
     answer_as_shard {
         1: read::Query => read::Batch,
-        2: read::ReadHeld => read::Batch,
-        3: read::ReleaseHeld => (),
         4: read::Explain => Doc,
         5: read::Measure => read::Measurements,
         10: write::Insert => Vec<write::Failure>,
@@ -83,6 +87,21 @@ requests! {
         33: control::FollowRange => control::Records,
         34: control::CopyRetries => Vec<control::SessionRecord>,
     }
+}
+
+impl Request for read::ReadHeld {
+    const TAG: u8 = 2;
+    type Reply = read::Batch;
+}
+
+impl Request for read::ReleaseHeld {
+    const TAG: u8 = 3;
+    type Reply = ();
+}
+
+answers! {
+    /// Decodes a request that any member of a shard may answer, and encodes its answer.
+    answer_as_member { read::Query, read::ReadHeld, read::ReleaseHeld, }
 }
 
 requests! {

@@ -68,6 +68,8 @@ pub struct Resume {
     pub index: Option<IndexId>,
     pub multikey: u32,
     pub direction: Direction,
+    /// The scan is not in the order of the sort, so `after` is a merge key, and going on means sorting again.
+    pub is_sorted_in_memory: bool,
     pub after: Bytes,
 }
 
@@ -84,7 +86,8 @@ pub struct Batch {
 pub enum Next {
     Done,
     Resume(Resume),
-    Held(u64),
+    /// The member holds the rest under this id. If it is lost, a sorted result can be resumed on another.
+    Held(u64, Option<Resume>),
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

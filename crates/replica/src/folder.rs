@@ -1,10 +1,11 @@
-//! A member's folder: its lock, its format version and its role.
+//! A member's folder: its lock, its format version, its role and its id.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use shardine_wire::{Error, Result, bail};
+use shardine_wire::group::MemberId;
+use shardine_wire::{Error, Result, bail, error};
 
 /// Covers the layout of the folder and of the store's own keys.
 const FORMAT_VERSION: u32 = 1;
@@ -12,6 +13,7 @@ const FORMAT_VERSION: u32 = 1;
 /// Locked for as long as it lives, so every thread that writes in the folder holds it.
 pub(crate) struct Folder {
     path: PathBuf,
+    pub member: MemberId,
     _lock: File,
 }
 
@@ -25,17 +27,26 @@ impl Folder {
             Err(TryLockError::WouldBlock) => bail!(LockBusy, "it is locked by another process"),
             Err(TryLockError::Error(error)) => return Err(Error::from(error).context("it cannot be locked")),
         }
-        let folder = Folder { path: path.into(), _lock: lock };
+        let mut folder = Folder { path: path.into(), member: 0, _lock: lock };
         let format_path = path.join("FORMAT");
-        match fs::read(&format_path) {
-            Ok(format) => check_format(&String::from_utf8_lossy(&format), role)?,
+        let format = match fs::read(&format_path) {
+            Ok(format) => String::from_utf8_lossy(&format).into_owned(),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
             Err(_) if folder.engine().exists() || folder.log().exists() => {
                 bail!(InternalError, "it has data but no FORMAT file")
             }
-            Err(_) => write_atomically(&format_path, format!("shardine {FORMAT_VERSION} {role}\n").as_bytes())?,
-        }
+            Err(_) => {
+                let format = format!("shardine {FORMAT_VERSION} {role} {:08x}\n", rand::random::<u32>());
+                write_atomically(&format_path, format.as_bytes())?;
+                format
+            }
+        };
+        folder.member = parse_format(&format, role)?;
         Ok(folder)
+    }
+
+    pub fn reserve(&self) -> PathBuf {
+        self.path.join("RESERVE")
     }
 
     pub fn engine(&self) -> PathBuf {
@@ -47,16 +58,18 @@ impl Folder {
     }
 }
 
-fn check_format(format: &str, role: &str) -> Result<()> {
-    let mut words = format.split_whitespace();
+fn parse_format(format: &str, role: &str) -> Result<MemberId> {
+    let (mut words, foreign) =
+        (format.split_whitespace(), || error!(InternalError, "its FORMAT file is not Shardine's"));
     let (Some("shardine"), Some(Ok(version))) = (words.next(), words.next().map(str::parse::<u32>)) else {
-        bail!(InternalError, "its FORMAT file is not Shardine's");
+        return Err(foreign());
     };
     check_version("it", version, FORMAT_VERSION)?;
-    match words.next().unwrap_or_default() {
-        stored if stored == role => Ok(()),
-        stored => bail!(IllegalOperation, "it belongs to a {stored} node, not a {role} node"),
+    let stored = words.next().unwrap_or_default();
+    if stored != role {
+        bail!(IllegalOperation, "it belongs to a {stored} node, not a {role} node");
     }
+    words.next().and_then(|id| MemberId::from_str_radix(id, 16).ok()).ok_or_else(foreign)
 }
 
 pub(crate) fn check_version(subject: &str, stored: u32, known: u32) -> Result<()> {

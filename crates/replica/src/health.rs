@@ -1,19 +1,28 @@
-//! The first failure of any part of the store. There is no way back from one but to open the folder again.
+//! Whether the store can write. A full disk passes; from any other failure the only way back is to open the folder again.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use shardine_wire::{Error, Result, error};
-use tokio::sync::{Notify, SetOnce, futures::Notified};
+use shardine_wire::{Code, Error, Result, bail, error};
+use tokio::sync::{Notify, SetOnce};
 
-#[derive(Default)]
+use crate::reserve::Reserve;
+
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(100);
+
 pub(crate) struct Health {
+    pub reserve: Reserve,
     failure: SetOnce<Error>,
     room: Notify,
 }
 
 impl Health {
+    pub fn new(reserve: Reserve) -> Health {
+        Health { reserve, failure: SetOnce::new(), room: Notify::new() }
+    }
+
     /// Returns the first failure, which is the cause of any later one.
     pub fn fail(&self, error: Error) -> Error {
         if self.failure.set(error.clone()).is_ok() {
@@ -36,8 +45,43 @@ impl Health {
         self.room.notify_waiters();
     }
 
-    pub fn room_announced(&self) -> Notified<'_> {
-        self.room.notified()
+    /// Waits until `has_room`, unless the disk is full or fills up meanwhile.
+    pub async fn wait_for_room(&self, has_room: impl Fn() -> bool) -> Result<()> {
+        // A store that has failed holds nobody back: the commit will say why.
+        let may_go = || has_room() || self.reserve.is_spent() || self.failure.initialized();
+        while !may_go() {
+            let announced = self.room.notified();
+            if !may_go() {
+                announced.await;
+            }
+        }
+        if self.reserve.is_spent() {
+            bail!(OutOfDiskSpace, "the node's disk is full, and it takes no writes until there is room");
+        }
+        Ok(())
+    }
+
+    /// Returns whether `outcome` is that of a write which met a full disk.
+    pub fn ran_out<T>(&self, outcome: &Result<T>) -> bool {
+        let is_full = outcome.as_ref().is_err_and(|error| error.code() == Code::OutOfDiskSpace);
+        if is_full {
+            self.reserve.spend();
+            self.announce_room();
+        }
+        is_full
+    }
+
+    /// For a small write that the store cannot go on without. It draws on the reserve, and then waits for room.
+    pub fn insist(&self, may_wait: impl Fn() -> bool, mut write: impl FnMut() -> Result<()>) -> Result<()> {
+        let mut outcome = write();
+        while self.ran_out(&outcome) {
+            outcome = write();
+            if outcome.is_ok() || !may_wait() {
+                break;
+            }
+            thread::sleep(FULL_DISK_PAUSE);
+        }
+        outcome
     }
 
     /// Starts a thread whose error or panic fails the store.

@@ -1,16 +1,21 @@
-//! The sizes at which files turn over. Tests shrink them, to reach flushes and purges with little data.
+//! The sizes at which files turn over, which all follow from that of a memtable.
 
 #[derive(Clone, Copy)]
-pub(crate) struct Limits {
+pub struct Limits {
+    /// Larger memtables mean less compaction, but more memory and a longer replay after a crash.
     pub memtable_bytes: usize,
-    pub segment_bytes: u64,
 }
 
 impl Limits {
-    pub const STANDARD: Limits = Limits {
-        // Larger memtables mean less compaction, but more memory and a longer replay after a crash.
-        memtable_bytes: 64 << 20,
-        // The log is freed in whole segments, so up to one of them is kept, and read at start, needlessly.
-        segment_bytes: 16 << 20,
-    };
+    /// The log is freed in whole segments, so up to one of them is kept, and read at start, needlessly.
+    pub(crate) const SEGMENTS_PER_MEMTABLE: usize = 4;
+
+    pub(crate) fn segment_bytes(self) -> u64 {
+        (self.memtable_bytes / Limits::SEGMENTS_PER_MEMTABLE) as u64
+    }
+
+    /// How many segments a leader keeps for a member that is behind. Past the size of the data, a snapshot is cheaper.
+    pub(crate) fn kept_segments(self, data_bytes: u64) -> usize {
+        ((data_bytes / self.segment_bytes()) as usize).clamp(16, 256)
+    }
 }

@@ -54,7 +54,7 @@ impl Pipeline {
         if let Some(error) = &state.refusal {
             return Err(error.clone());
         }
-        let (was_due, bytes) = (state.is_due(), proposal.batches.iter().map(|batch| batch.len()).sum());
+        let (was_due, bytes) = (state.is_due(), proposal.bytes());
         self.in_flight_bytes.fetch_add(bytes, Relaxed);
         match state.queue.back_mut().filter(|last| !last.is_closed && last.bytes + bytes <= MAX_MERGED_BYTES) {
             Some(Queued { proposal: Some(waiting), bytes: merged_bytes, is_closed, .. }) => {
@@ -95,7 +95,7 @@ impl Pipeline {
         self.in_flight_bytes.load(Relaxed) < MAX_IN_FLIGHT_BYTES
     }
 
-    /// The next proposal for Raft, or `None` once the pipeline is closed and empty.
+    /// The next proposal for Raft, or `None` once the pipeline is poisoned.
     pub async fn next(&self) -> Option<Arc<Proposal>> {
         loop {
             // Requests that are ready to run get to join this entry, instead of paying for a sync of their own.
@@ -116,12 +116,6 @@ impl Pipeline {
         if let Some(oldest) = oldest {
             self.answer(oldest, Ok(()));
         }
-    }
-
-    /// Refuses new batches, and lets those in flight finish.
-    pub fn close(&self) {
-        self.state.lock().refusal.get_or_insert_with(closed);
-        self.work.notify_one();
     }
 
     /// Fails every batch in flight and every later one, as each was built on those before it.
@@ -154,8 +148,8 @@ pub(crate) fn closed() -> Error {
     error!(ShutdownInProgress, "the store is closed")
 }
 
-/// Resolves once a batch is synced in the Raft log and visible to new snapshots. Dropping it does not cancel the batch.
-/// If the store fails while the batch is in flight, the batch may or may not be there after a restart.
+/// Resolves once a batch is synced on a majority and visible to new snapshots. Dropping it does not cancel the batch.
+/// If the tenure ends while the batch is in flight, it fails, and the batch may or may not commit.
 pub struct Commit(Outcome);
 
 enum Outcome {

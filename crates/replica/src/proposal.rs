@@ -42,6 +42,10 @@ impl Proposal {
         self.batches.iter().flat_map(|batch| decode_effects(batch))
     }
 
+    pub fn bytes(&self) -> usize {
+        self.batches.iter().map(Bytes::len).sum()
+    }
+
     /// Takes in the proposal that follows this one.
     pub fn absorb(&mut self, next: Proposal) {
         (self.time, self.clock) = (next.time, next.clock);

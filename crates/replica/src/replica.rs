@@ -1,193 +1,181 @@
-//! Opening a member, and the task that drives it until it stops.
+//! Opening a member, its tenures as leader, and closing it.
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use shardine_wire::{Clock, Error, Result, bail, error};
-use tokio::sync::SetOnce;
+use parking_lot::Mutex;
+use shardine_wire::group::{Introduce, Tags};
+use shardine_wire::{Clock, Error, Result, bail};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Engine, Workers};
+use crate::engine::Generations;
 use crate::folder::Folder;
 use crate::health::Health;
-use crate::limits::Limits;
 use crate::log::{Log, LogThread};
-use crate::pipeline::{Pipeline, closed};
 use crate::raft::Member;
-use crate::{HistoryPin, Snapshot, Writer};
+use crate::reserve::Reserve;
+use crate::{Limits, Snapshot, Tenure, Writer, blocking};
 
-/// One member of a Raft group, with its data. Dropping every clone and the writer closes it in the background.
-#[derive(Clone)]
-pub struct Replica(Arc<CloseOnDrop>);
-
-struct CloseOnDrop(Arc<Shared>);
-
-impl Drop for CloseOnDrop {
-    fn drop(&mut self) {
-        self.0.pipeline.close();
-    }
+pub struct Settings {
+    /// `shard` or `config`.
+    pub role: &'static str,
+    /// Where the group's members are, this one among them. A new node founds the group with them, or joins it.
+    pub members: Vec<String>,
+    /// A new node with no `members` founds a group alone, rather than wait to be added to one.
+    pub founds_alone: bool,
+    pub tags: Tags,
+    pub http_port: u16,
+    pub limits: Limits,
 }
 
-struct Shared {
-    pipeline: Pipeline,
-    engine: Arc<Engine>,
-    log: Log,
-    health: Arc<Health>,
-    stopped: SetOnce<Result<()>>,
+/// One member of a Raft group, with its data.
+pub struct Replica {
+    pub clock: Arc<Clock>,
+    pub(crate) settings: Settings,
+    pub(crate) member: Member,
+    pub(crate) introduction: watch::Sender<Introduce>,
+    /// Held by whatever changes the group's members or its leader.
+    pub(crate) rearranging: tokio::sync::Mutex<()>,
+    /// The latest tenure that has been ready for requests.
+    pub(crate) serving: Mutex<Option<Arc<Tenure>>>,
+    pub(crate) leaders_seen: AtomicU64,
+    pub(crate) is_stopping: AtomicBool,
+    driving: Mutex<Option<JoinHandle<()>>>,
+    closed: CancellationToken,
+    log_thread: Mutex<Option<LogThread>>,
 }
 
 impl Replica {
-    /// Creates or locks the folder, checks its format version and role, and recovers. On return this member leads and
-    /// has applied its whole log, and the clock has observed the latest stored time.
-    pub async fn open(folder: &Path, role: &str, clock: Arc<Clock>) -> Result<(Replica, Writer)> {
-        let opened = Replica::open_with(folder, role, clock, Limits::STANDARD).await;
+    /// Creates or locks the folder, checks its format version and role, and takes this member's place in its group.
+    pub async fn open(folder: &Path, settings: Settings) -> Result<Arc<Replica>> {
+        let opened = Replica::start(folder, settings).await;
         opened.map_err(|error| error.context(format_args!("cannot open the folder {}", folder.display())))
     }
 
-    pub(crate) async fn open_with(
-        folder: &Path,
-        role: &str,
-        clock: Arc<Clock>,
-        limits: Limits,
-    ) -> Result<(Replica, Writer)> {
-        let (folder, role) = (folder.to_owned(), role.to_owned());
-        let Storage { engine, log, health, threads } = blocking(move || Storage::open(&folder, &role, limits)).await?;
-        let member = match Member::start(log.clone(), engine.clone(), clock.clone()).await {
+    pub(crate) async fn start(folder: &Path, settings: Settings) -> Result<Arc<Replica>> {
+        let (folder, role, limits, clock) =
+            (folder.to_owned(), settings.role, settings.limits, Arc::<Clock>::default());
+        let Storage { id, engines, log, health, log_thread } =
+            blocking(move || Storage::open(&folder, role, limits)).await?;
+        let member = match Member::start(id, log, engines.clone(), health.clone(), clock.clone()).await {
             Ok(member) => member,
-            Err(error) => return Err(threads.join().await.and(health.check()).err().unwrap_or(error)),
-        };
-        let shared = Arc::new(Shared { pipeline: Pipeline::default(), engine, log, health, stopped: SetOnce::new() });
-        tokio::spawn(drive(Driven(shared.clone()), member, threads));
-        let replica = Replica(Arc::new(CloseOnDrop(shared)));
-        Ok((replica.clone(), Writer::new(replica, clock)))
-    }
-
-    /// What is committed and applied, in whole batches. Taking one is cheap; holding one retains memory and files.
-    pub fn snapshot(&self) -> Snapshot {
-        self.shared().engine.snapshot()
-    }
-
-    /// Waits while commits, flushes or compactions lag behind the writes. Memory is bounded if writers call it first.
-    pub async fn wait_for_room(&self) {
-        let Shared { pipeline, engine, health, stopped, .. } = self.shared();
-        // A store that has stopped holds nobody back: the commit will say why.
-        let may_go = || pipeline.has_room() && engine.has_room() || health.check().is_err() || stopped.initialized();
-        while !may_go() {
-            let announced = health.room_announced();
-            if !may_go() {
-                announced.await;
+            Err(error) => {
+                return Err(stop_threads(engines, Some(log_thread)).await.and(health.check()).err().unwrap_or(error));
             }
-        }
+        };
+        let introduction = watch::Sender::new(Introduce { addresses: settings.members.clone(), may_form: true });
+        let (rearranging, serving, leaders_seen, is_stopping, driving, closed) = Default::default();
+        let log_thread = Mutex::new(Some(log_thread));
+        let replica = Arc::new(Replica {
+            clock,
+            settings,
+            member,
+            introduction,
+            rearranging,
+            serving,
+            leaders_seen,
+            is_stopping,
+            driving,
+            closed,
+            log_thread,
+        });
+        let running = replica.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = running.closed.cancelled() => {}
+                error = running.member.keep_up(limits) => drop(running.member.health.fail(error)),
+                Err(error) = running.form_group() => drop(running.member.health.fail(error)),
+                () = running.count_leaders() => {}
+            }
+        });
+        Ok(replica)
     }
 
-    /// While the pin lives, history is kept from the time of the present snapshot on.
-    pub fn pin_history(&self) -> HistoryPin {
-        self.shared().engine.pin_history()
+    /// Waits until this member leads, with all that is committed applied and the clock past every stored time.
+    pub(crate) async fn lead(self: &Arc<Self>) -> Result<Writer> {
+        let earlier = self.driving.lock().take();
+        if let Some(earlier) = earlier {
+            _ = earlier.await;
+        }
+        let Member { engines, health, .. } = &self.member;
+        let tenure = loop {
+            let leader = self.member.take_lead().await.map_err(|error| health.fail(error))?;
+            health.check()?;
+            let is_first = self.leaders_seen.load(Relaxed) <= 1 && self.serving.lock().is_none();
+            if let Some(tenure) = Tenure::begin(engines.current(), health.clone(), leader, is_first) {
+                break Arc::new(tenure);
+            }
+        };
+        let (replica, driven) = (self.clone(), tenure.clone());
+        *self.driving.lock() = Some(tokio::spawn(async move { driven.drive(&replica.member).await }));
+        Ok(Writer::new(tenure, self.clock.clone()))
+    }
+
+    /// The tenure, while it takes requests.
+    pub(crate) fn tenure(&self) -> Option<Arc<Tenure>> {
+        self.serving.lock().clone().filter(|tenure| tenure.check().is_ok())
+    }
+
+    /// What this member has applied, which on a follower may be behind.
+    pub fn snapshot(&self) -> Snapshot {
+        self.member.engines.current().snapshot()
     }
 
     pub fn disk_bytes(&self) -> u64 {
-        self.shared().engine.disk_bytes() + self.shared().log.disk_bytes()
+        self.member.engines.current().disk_bytes() + self.member.log.disk_bytes()
     }
 
     /// Resolves when a failure leaves the store unable to write. A clean close is not one.
-    pub async fn failed(&self) -> Error {
-        self.shared().health.failed().await
+    pub(crate) async fn failed(&self) -> Error {
+        self.member.health.failed().await
     }
 
-    /// Commits what is in flight, flushes so that the next start replays nothing, and unlocks the folder.
-    pub async fn close(&self) -> Result<()> {
-        self.pipeline().close();
-        self.shared().stopped.wait().await.clone()
+    /// Ends any tenure, flushes so that the next start replays nothing, and unlocks the folder.
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.closed.cancel();
+        let flushed = tokio::select! {
+            flushed = self.member.flush(self.settings.limits) => flushed,
+            error = self.failed() => Err(error),
+        };
+        self.member.stop().await;
+        let log_thread = self.log_thread.lock().take();
+        stop_threads(self.member.engines.clone(), log_thread).await.and(self.member.health.check()).and(flushed)
     }
+}
 
-    pub(crate) fn pipeline(&self) -> &Pipeline {
-        &self.shared().pipeline
-    }
-
-    pub(crate) fn engine(&self) -> &Engine {
-        &self.shared().engine
-    }
-
-    fn shared(&self) -> &Shared {
-        &self.0.0
-    }
+/// The folder is unlocked when the last of them ends. Dropping them ends them too, without waiting.
+async fn stop_threads(engines: Arc<Generations>, log_thread: Option<LogThread>) -> Result<()> {
+    blocking(move || {
+        engines.stop();
+        log_thread.into_iter().for_each(LogThread::join);
+        Ok(())
+    })
+    .await
 }
 
 /// Everything beneath Raft.
 pub(crate) struct Storage {
-    pub engine: Arc<Engine>,
+    pub id: shardine_wire::group::MemberId,
+    pub engines: Arc<Generations>,
     pub log: Log,
     pub health: Arc<Health>,
-    pub threads: Threads,
+    pub log_thread: LogThread,
 }
 
 impl Storage {
     pub fn open(folder: &Path, role: &str, limits: Limits) -> Result<Storage> {
         let folder = Arc::new(Folder::open(folder, role)?);
-        let health = Arc::new(Health::default());
-        let engine = Arc::new(Engine::open(&folder, limits, health.clone())?);
-        let (log, log_thread) = Log::open(folder.clone(), limits, &health)?;
-        if engine.flushed().log_id > log.last_log_id() {
-            bail!(InternalError, "its log is missing or ends before its data does");
+        let health = Arc::new(Health::new(Reserve::open(folder.reserve())));
+        let engines = Arc::new(Generations::open(&folder, limits, &health)?);
+        let flushed = engines.current().flushed().log_id;
+        let (log, log_thread) = Log::open(folder.clone(), flushed.map_or(0, |flushed| flushed.index), limits, &health)?;
+        if flushed.is_some() && !log.has_vote() {
+            bail!(InternalError, "its log is missing");
         }
-        let workers = Workers::start(&engine, &folder)?;
-        Ok(Storage { engine, log, health, threads: Threads { workers, log_thread } })
+        Ok(Storage { id: folder.member, engines, log, health, log_thread })
     }
-}
-
-/// The folder is unlocked when the last of them ends. Dropping them ends them too, without waiting.
-pub(crate) struct Threads {
-    workers: Workers,
-    log_thread: LogThread,
-}
-
-impl Threads {
-    async fn join(self) -> Result<()> {
-        blocking(move || {
-            self.workers.join();
-            self.log_thread.join();
-            Ok(())
-        })
-        .await
-    }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| error!(InternalError, "{error}"))?
-}
-
-/// Leaves nobody waiting, however the driving task ends: it may panic, or its runtime may stop.
-struct Driven(Arc<Shared>);
-
-impl Drop for Driven {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.health.fail(error!(InternalError, "the task that drives the store panicked"));
-        }
-        let error = self.0.health.check().err().unwrap_or_else(closed);
-        self.0.pipeline.poison(error.clone());
-        let _ = self.0.stopped.set(Err(error));
-        self.0.health.announce_room();
-    }
-}
-
-async fn drive(driven: Driven, member: Member, threads: Threads) {
-    let Shared { pipeline, health, stopped, .. } = &*driven.0;
-    let commit_until_closed = async {
-        while let Some(proposal) = pipeline.next().await {
-            member.commit(proposal).await?;
-            pipeline.commit_oldest();
-            health.announce_room();
-        }
-        member.flush_and_purge().await
-    };
-    let outcome = tokio::select! {
-        outcome = commit_until_closed => outcome,
-        error = member.purge_behind_flushes() => Err(error),
-        error = health.failed() => Err(error),
-    };
-    if let Err(error) = outcome {
-        pipeline.poison(health.fail(error));
-    }
-    member.stop().await;
-    let _ = stopped.set(threads.join().await.and(health.check()));
 }

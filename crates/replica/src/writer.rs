@@ -6,16 +6,16 @@ use shardine_wire::{Clock, ClusterTime, Error, Result, error};
 
 use crate::history::Recorder;
 use crate::proposal::Proposal;
-use crate::{Change, Commit, MAX_KEY_BYTES, Replica, Scan, Slice, View, keys};
+use crate::{Change, Commit, MAX_KEY_BYTES, Scan, Slice, Tenure, View, keys};
 
 const AFTER_EVERYTHING: ClusterTime = ClusterTime(u64::MAX);
 
 /// Reads see applied state, effects in flight and effects not yet proposed. No method waits for a commit.
 ///
 /// A key starts with a byte of at least 0x10 and has at most [`MAX_KEY_BYTES`]. A batch with any other key is refused
-/// whole when it is proposed.
+/// whole when it is proposed. So is every batch once the tenure has ended, after which reads mean nothing.
 pub struct Writer {
-    replica: Replica,
+    tenure: Arc<Tenure>,
     clock: Arc<Clock>,
     /// The commit time of the last batch proposed.
     predecessor: ClusterTime,
@@ -32,9 +32,13 @@ struct Batch {
 }
 
 impl Writer {
-    pub(crate) fn new(replica: Replica, clock: Arc<Clock>) -> Writer {
+    pub(crate) fn new(tenure: Arc<Tenure>, clock: Arc<Clock>) -> Writer {
         let (history, batch) = Default::default();
-        Writer { predecessor: replica.snapshot().time(), replica, clock, history, batch }
+        Writer { predecessor: tenure.snapshot().time(), tenure, clock, history, batch }
+    }
+
+    pub fn tenure(&self) -> &Arc<Tenure> {
+        &self.tenure
     }
 
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
@@ -52,7 +56,7 @@ impl Writer {
     fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
         let time = self.time();
         self.batch.has_effects = true;
-        self.replica.engine().insert((key, value), time);
+        self.tenure.engine.insert(self.tenure.pen, (key, value), time);
     }
 
     /// Promises that keys with this prefix are never read or written again. Compaction then removes them, in no
@@ -89,7 +93,7 @@ impl Writer {
     /// waits for those before it.
     pub fn propose(&mut self) -> Commit {
         match self.propose_unhurried() {
-            Ok(()) => self.replica.pipeline().wait_for_all(),
+            Ok(()) => self.tenure.pipeline.wait_for_all(),
             Err(error) => Commit::ready(Err(error)),
         }
     }
@@ -101,13 +105,13 @@ impl Writer {
             self.set(&key, Some(&history));
         }
         let Batch { time, has_effects, discards, refusal } = std::mem::take(&mut self.batch);
-        let (engine, pipeline) = (self.replica.engine(), self.replica.pipeline());
+        let Tenure { engine, pipeline, pen, .. } = &*self.tenure;
         if let Some(error) = refusal {
-            engine.abandon_batch();
+            engine.abandon_batch(*pen);
             return Err(error);
         }
-        let Some(time) = time.filter(|_| has_effects) else { return Ok(()) };
-        let (effects, ends_entry) = engine.finish_batch(time);
+        let Some(time) = time.filter(|_| has_effects) else { return self.tenure.check() };
+        let (effects, ends_entry) = engine.finish_batch(*pen, time).ok_or_else(Tenure::interruption)?;
         let predecessor = std::mem::replace(&mut self.predecessor, time);
         let proposal = Proposal { predecessor, time, clock: self.clock.now(), discards, batches: vec![effects] };
         pipeline.submit(proposal, ends_entry)
@@ -116,14 +120,14 @@ impl Writer {
 
 impl View for Writer {
     fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
-        self.replica.snapshot().get_at(key, AFTER_EVERYTHING)
+        self.tenure.snapshot().get_at(key, AFTER_EVERYTHING)
     }
 
     fn scan(&self, start: &[u8], end: &[u8]) -> Scan<'_> {
-        self.replica.snapshot().scan_at(start..end, AFTER_EVERYTHING, false)
+        self.tenure.snapshot().scan_at(start..end, AFTER_EVERYTHING, false)
     }
 
     fn scan_back(&self, start: &[u8], end: &[u8]) -> Scan<'_> {
-        self.replica.snapshot().scan_at(start..end, AFTER_EVERYTHING, true)
+        self.tenure.snapshot().scan_at(start..end, AFTER_EVERYTHING, true)
     }
 }

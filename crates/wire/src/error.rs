@@ -57,11 +57,13 @@ codes! {
     DottedFieldName = 57,
     CommandNotFound = 59,
     ShardKeyNotFound = 61,
+    WriteConcernTimeout = 64,
     ImmutableField = 66,
     CannotCreateIndex = 67,
     ShardNotFound = 70,
     InvalidOptions = 72,
     InvalidNamespace = 73,
+    NodeNotFound = 74,
     UnknownReplWriteConcern = 79,
     IndexOptionsConflict = 85,
     IndexKeySpecsConflict = 86,
@@ -74,6 +76,7 @@ codes! {
     ConflictingOperationInProgress = 117,
     NamespaceNotSharded = 118,
     DocumentValidationFailure = 121,
+    FailedToSatisfyReadPreference = 133,
     ExceededMemoryLimit = 146,
     ZoneStillInUse = 163,
     InvalidPipelineOperator = 168,
@@ -100,6 +103,7 @@ codes! {
     BSONObjectTooLarge = 10334,
     DuplicateKey = 11000,
     Interrupted = 11601,
+    InterruptedDueToReplStateChange = 11602,
     DatabaseDifferCase = 13297,
     ShardKeyTooBig = 13334,
     StaleConfig = 13388,
@@ -192,7 +196,7 @@ impl From<postcard::Error> for Error {
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Error {
-        let full = error.kind() == std::io::ErrorKind::StorageFull;
+        let full = matches!(error.kind(), std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded);
         Error::new(if full { Code::OutOfDiskSpace } else { Code::InternalError }, error.to_string())
     }
 }

@@ -3,6 +3,7 @@
 mod clock;
 mod document;
 mod error;
+pub mod group;
 pub mod link;
 pub mod message;
 mod sequence;

@@ -15,7 +15,7 @@ use crate::store::{Collection, Existing, Placed, Store, layout};
 
 impl Handle<BuildIndexes> for Shard {
     async fn handle(self: &Arc<Self>, BuildIndexes { change, collection: id, indexes }: BuildIndexes) -> Result<()> {
-        let turn = self.changes.prepare(id, change).await?;
+        let turn = self.prepare(id, change).await?;
         // From here on writes keep the new indexes, so each document needs one visit.
         let (added, _) = self.write(|store| {
             let mut collection = Collection::clone(&*store.collections.get(id)?);
@@ -32,7 +32,7 @@ impl Handle<BuildIndexes> for Shard {
 
 impl Handle<ChangeKey> for Shard {
     async fn handle(self: &Arc<Self>, ChangeKey { change, from, to }: ChangeKey) -> Result<u64> {
-        let (turn, _new_turn) = (self.changes.prepare(from, change).await?, self.changes.prepare(to.id, change).await?);
+        let (turn, _new_turn) = (self.prepare(from, change).await?, self.prepare(to.id, change).await?);
         let id = to.id;
         {
             // A multi-document write could not go on under the new key from where it stopped under the old.

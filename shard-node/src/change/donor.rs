@@ -7,10 +7,11 @@ use shardine_catalog::CollectionId;
 use shardine_protocol::control::{CopyRange, CopyRetries, Fence, FollowRange, Record, Records, SessionRecord};
 use shardine_protocol::{Handle, Scope};
 use shardine_query::KeyRange;
-use shardine_replica::{Pacer, View};
+use shardine_replica::{Pacer, View, blocking};
 use shardine_wire::{ClusterTime, Encoder, Raw, Result};
 
-use crate::shard::{Reading, Shard, blocking};
+use crate::read::{Reading, Source};
+use crate::shard::Shard;
 use crate::store::layout;
 
 /// Small enough that encoding one keeps the reactor from its point reads for well under a millisecond.
@@ -24,8 +25,8 @@ impl Shard {
 
 impl Handle<CopyRange> for Shard {
     async fn handle(self: &Arc<Self>, CopyRange { change, collection, range }: CopyRange) -> Result<Records> {
-        let mut turn = self.changes.prepare(collection, change).await?;
-        turn.prepared.history_pin.get_or_insert_with(|| self.replica.pin_history());
+        let mut turn = self.prepare(collection, change).await?;
+        turn.prepared.history_pin.get_or_insert_with(|| self.tenure.pin_history());
         let Reading { collection, snapshot, .. } = self.read_range(collection, &range)?;
         blocking(move || {
             let mut batch = Batch::default();
@@ -96,7 +97,7 @@ impl Batch {
 
 impl Handle<Fence> for Shard {
     async fn handle(self: &Arc<Self>, Fence { change, collection, range }: Fence) -> Result<()> {
-        let _turn = self.changes.prepare(collection, change).await?;
+        let _turn = self.prepare(collection, change).await?;
         // Once this commits, so has every write that the fence did not stop.
         self.commit(|store| store.edit(collection, |collection| collection.fenced = Some(range))).await
     }

@@ -20,7 +20,8 @@ use tokio::sync::OwnedMutexGuard;
 
 use crate::shard::Shard;
 
-/// Runs each collection's changes one at a time. A restart loses this, and also the requests that it would shut out.
+/// Runs each collection's changes one at a time. Only which are settled is stored: that shuts out the late requests of
+/// a config leader that has been deposed.
 #[derive(Default)]
 pub struct Changes(Mutex<HashMap<CollectionId, Arc<Track>>>);
 
@@ -46,29 +47,31 @@ struct Turn {
 }
 
 impl Changes {
-    fn reach(&self, collection: CollectionId, stage: (ChangeId, bool)) -> Arc<Track> {
+    fn reach(&self, collection: CollectionId, settled: ChangeId, stage: (ChangeId, bool)) -> Arc<Track> {
         let track = self.0.lock().entry(collection).or_default().clone();
         let mut latest = track.latest.lock();
-        *latest = stage.max(*latest);
+        *latest = stage.max(*latest).max((settled, true));
         drop(latest);
         track
     }
+}
 
+impl Shard {
     async fn prepare(&self, collection: CollectionId, change: ChangeId) -> Result<Turn> {
-        let track = self.reach(collection, (change, false));
+        let track = self.changes.reach(collection, self.peek(|store| store.settled(collection))?, (change, false));
         let turn = Turn { change, prepared: track.prepared.clone().lock_owned().await, track };
         turn.check().map(|()| turn)
     }
 
-    /// Stops whatever still prepares for the change. `None` if a later change has begun.
-    async fn settle(&self, collection: CollectionId, change: ChangeId) -> Option<Turn> {
-        let track = self.reach(collection, (change, true));
+    /// Stops whatever still prepares for the change. `None` if it is settled already, or a later change has begun.
+    async fn begin_settling(&self, collection: CollectionId, change: ChangeId) -> Result<Option<Turn>> {
+        let track = self.changes.reach(collection, ChangeId::default(), (change, true));
         let mut prepared = track.prepared.clone().lock_owned().await;
-        if track.latest.lock().0 != change {
-            return None;
+        if track.latest.lock().0 != change || self.peek(|store| store.settled(collection))? >= change {
+            return Ok(None);
         }
         *prepared = Prepared::default();
-        Some(Turn { change, track, prepared })
+        Ok(Some(Turn { change, track, prepared }))
     }
 }
 

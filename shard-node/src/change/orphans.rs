@@ -1,6 +1,7 @@
 //! Deletes the documents of ranges that the shard has given away. No reader needs them: a cursor follows its chunk.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use shardine_catalog::CollectionId;
 use shardine_query::{KeyRange, RangeSet};
@@ -11,12 +12,17 @@ use super::build::visit_some;
 use crate::shard::Shard;
 use crate::store::Store;
 
+/// After a failure, such as a full disk.
+const RETRY_PAUSE: Duration = Duration::from_secs(10);
+
 impl Shard {
     pub async fn clear_orphans_forever(self: &Arc<Self>) {
         loop {
             for collection in self.collections.all().iter().filter(|collection| !collection.orphans.is_empty()) {
                 if let Err(error) = self.clear_orphans(collection.spec.id, KeyRange::all(), Pace::Gentle).await {
                     tracing::warn!(namespace = ?collection.spec.namespace.as_str(), %error, "cannot delete orphans");
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    self.orphans_added.notify_one();
                 }
             }
             self.orphans_added.notified().await;

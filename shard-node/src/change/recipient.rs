@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 use bson::raw::RawDocument;
 use bytes::Bytes;
 use shardine_catalog::{CollectionId, CollectionSpec};
-use shardine_protocol::Handle;
 use shardine_protocol::control::{CopyRange, CopyRetries, FollowRange, Phase, Receive, Record, Size};
+use shardine_protocol::{Handle, group_of};
 use shardine_query::KeyRange;
-use shardine_replica::{Origin, Pacer, View};
-use shardine_wire::link::Link;
+use shardine_replica::{Origin, Pacer, View, blocking};
+use shardine_wire::group::{Access, Group, Lane};
+use shardine_wire::link::Request;
 use shardine_wire::{ClusterTime, Raw, Result, bail, decode_each, error};
 use tokio::sync::mpsc;
 
 use super::Turn;
 use super::orphans::Pace;
-use crate::shard::{STEP_DOCUMENTS, Shard, blocking};
+use crate::shard::{STEP_DOCUMENTS, Shard};
 use crate::store::{Existing, Placed, Store, layout};
 
 /// Batches that wait to be stored, so that neither fetching nor storing waits for the other.
@@ -27,17 +28,23 @@ const CAUGHT_UP_RECORDS: usize = 100;
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Follower {
-    /// A connection of its own, so that bulk traffic delays nothing else.
-    donor: Link,
+    donor: Group,
     /// The donor's times up to which we have its documents and its retry records.
     time: ClusterTime,
     retries_time: ClusterTime,
 }
 
+impl Follower {
+    /// What is missed here is lost for good, so this does not rest on the donor's lease.
+    async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        Ok(self.donor.call_leader(Access::ConfirmedLeader, Lane::Bulk, request).await?.1)
+    }
+}
+
 impl Handle<Receive> for Shard {
     async fn handle(self: &Arc<Self>, request: Receive) -> Result<Size> {
         let (id, range) = (request.spec.id, &request.range);
-        let mut turn = self.changes.prepare(id, request.change).await?;
+        let mut turn = self.prepare(id, request.change).await?;
         if request.phase == Phase::Copy {
             let mut follower = self.copy(&turn, &request).await?;
             // Most retry records are taken now, which keeps them out of the time under the fence.
@@ -53,8 +60,9 @@ impl Handle<Receive> for Shard {
             turn.prepared.follower = Some(follower);
         } else {
             let follower = turn.prepared.follower.take();
-            let mut follower =
-                follower.ok_or_else(|| error!(Interrupted, "the recipient restarted during the move"))?;
+            let mut follower = follower.ok_or_else(|| {
+                error!(InterruptedDueToReplStateChange, "the recipient changed its leader during the move")
+            })?;
             while self.follow(&turn, &mut follower, id, range).await?.is_none() {}
             self.copy_retries(&mut follower, id, range).await?;
         }
@@ -67,7 +75,7 @@ impl Shard {
         let id = request.spec.id;
         self.clear_orphans(id, request.range.clone(), Pace::Full).await?;
         self.write(|store| expect(store, &request.spec, &request.range)).0?;
-        let donor = Link::new("the donor", &request.donor_address, self.clock.clone());
+        let donor = group_of(&request.donor, self.replica.clock.clone());
         let (shard, (sender, mut fetched)) = (self.clone(), mpsc::channel::<Bytes>(QUEUED_BATCHES));
         let store = blocking(move || {
             let mut batches = std::iter::from_fn(|| fetched.blocking_recv());
@@ -78,10 +86,10 @@ impl Shard {
             let mut next = CopyRange { change: request.change, collection: id, range: request.range.clone() };
             loop {
                 turn.check()?;
-                let batch = donor.call(&next).await?;
+                let batch = donor.call(Lane::Bulk, &next).await?;
                 // Later batches see later states, and following from the first makes up for whatever any of them missed.
                 let time = *first_time.get_or_insert(batch.time);
-                self.replica.wait_for_room().await;
+                self.tenure.wait_for_room().await?;
                 if sender.send(batch.records).await.is_err() || batch.complete {
                     return Result::<_>::Ok(time);
                 }
@@ -98,7 +106,7 @@ impl Shard {
         let since = std::mem::replace(&mut follower.retries_time, follower.time);
         let mut request = CopyRetries { collection: id, range: range.clone(), since, after_session: None };
         loop {
-            let records = follower.donor.call(&request).await?;
+            let records = follower.ask(&request).await?;
             let Some(last) = records.last() else { return Ok(()) };
             request.after_session = Some(last.retry.session);
             drop(self.write(|store| records.into_iter().for_each(|record| store.sessions.import(record))));
@@ -114,9 +122,8 @@ impl Shard {
         range: &KeyRange,
     ) -> Result<Option<usize>> {
         turn.check()?;
-        let changes =
-            follower.donor.call(&FollowRange { collection: id, range: range.clone(), after: follower.time }).await?;
-        self.replica.wait_for_room().await;
+        let changes = follower.ask(&FollowRange { collection: id, range: range.clone(), after: follower.time }).await?;
+        self.tenure.wait_for_room().await?;
         let shard = self.clone();
         blocking(move || shard.store_records(id, &changes.records, Kind::Changes)).await?;
         follower.time = changes.time;

@@ -6,21 +6,27 @@ use shardine_catalog::CollectionId;
 use shardine_protocol::Handle;
 use shardine_protocol::control::{Settle, Share, Size};
 use shardine_query::{KeyRange, RangeSet};
+use shardine_replica::blocking;
 use shardine_wire::{ClusterTime, Result};
 
-use crate::shard::{Shard, blocking};
+use crate::shard::Shard;
 use crate::store::{Store, layout};
 
 impl Handle<Settle> for Shard {
     async fn handle(self: &Arc<Self>, Settle { change, addressee, collection: id, share }: Settle) -> Result<()> {
-        self.write(|store| store.check_is(addressee)).0?;
-        let Some(_turn) = self.changes.settle(id, change).await else { return Ok(()) };
-        let Some(share) = share else {
-            let (_, commit) = self.write(|store| store.collections.get(id).map(|old| store.drop_collection(&old)));
-            return commit.await;
-        };
-        let measured = self.measure_new_chunks(id, &share.chunks).await?;
-        self.commit(|store| adopt(store, share, measured)).await?;
+        self.peek(|store| store.check_is(addressee))?;
+        let Some(_turn) = self.begin_settling(id, change).await? else { return self.barrier().await };
+        let measured = self.measure_new_chunks(id, share.as_ref().map_or(&[], |share| &share.chunks)).await?;
+        self.commit(|store| {
+            match (share, store.collections.get(id)) {
+                (Some(share), _) => adopt(store, share, measured)?,
+                (None, Ok(old)) => store.drop_collection(&old),
+                (None, Err(_)) => {}
+            }
+            store.mark_settled(id, change);
+            Ok(())
+        })
+        .await?;
         self.orphans_added.notify_one();
         Ok(())
     }
@@ -44,7 +50,7 @@ impl Shard {
             return Ok(Measured::default());
         }
         commit.await?;
-        let snapshot = self.replica.snapshot();
+        let snapshot = self.tenure.snapshot();
         blocking(move || {
             let measure = |range: KeyRange| {
                 let records = collection.records.scan(&snapshot, &range);

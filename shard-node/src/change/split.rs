@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use shardine_protocol::Handle;
 use shardine_protocol::control::{FindSplitPoints, Size};
-use shardine_replica::{Slice, View};
+use shardine_replica::{Slice, View, blocking};
 use shardine_wire::{Doc, Result};
 
-use crate::shard::{Shard, blocking};
+use crate::shard::Shard;
 use crate::store::layout;
 
 fn key_of(record_key: &[u8]) -> &[u8] {
@@ -20,7 +20,7 @@ impl Handle<FindSplitPoints> for Shard {
         let collection = self.collections.get(id)?;
         let counted = self.commit(|store| Ok(store.chunks.size_of(id, &range))).await?;
         let Size { bytes: total_bytes, .. } = counted.ok_or_else(|| collection.stale())?;
-        let snapshot = self.replica.snapshot();
+        let snapshot = self.tenure.snapshot();
         blocking(move || {
             let mut points = Vec::new();
             let (mut passed_bytes, mut cut_bytes) = (0, 0);

@@ -9,8 +9,8 @@ use shardine_protocol::read::{Explain, Output};
 use shardine_query::Direction;
 use shardine_wire::{Doc, Result};
 
-use super::Criteria;
-use crate::shard::{Reading, Shard};
+use super::{Criteria, Reading, Source};
+use crate::shard::Shard;
 
 impl Handle<Explain> for Shard {
     async fn handle(self: &Arc<Self>, Explain { scope, work }: Explain) -> Result<Doc> {

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use shardine_protocol::Handle;
-use shardine_protocol::read::{Batch, Examined, Next, ReadHeld, ReleaseHeld};
+use shardine_protocol::read::{Batch, Examined, Next, ReadHeld, ReleaseHeld, Resume};
 use shardine_wire::{Doc, DocListBuilder, Result, bail, error};
 
-use crate::shard::Shard;
+use crate::member::Member;
 
 /// Large enough to hide the round trip, and small enough to stay in the processor's cache on its way out.
 const BATCH_BYTES: usize = 256 << 10;
@@ -32,6 +32,8 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(60 * 60);
 pub struct Rows {
     rows: VecDeque<(Vec<u8>, Doc)>,
     bytes: usize,
+    /// How to make them again, if each has a merge key.
+    pub resume: Option<Resume>,
 }
 
 impl Rows {
@@ -95,18 +97,24 @@ impl HeldResults {
     /// The next batch of `rows`. The rest is held under `id`.
     pub fn serve(&self, id: u64, mut rows: Rows, documents_max: u32, examined: Examined) -> Result<Batch> {
         let mut batch = BatchBuilder::default();
-        while !batch.is_full(documents_max)
+        // A batch never ends among equal keys, so that its last says where to resume.
+        let is_tied = |batch: &BatchBuilder, rows: &Rows| {
+            batch.merge_keys.last().zip(rows.rows.front()).is_some_and(|(last, (next, _))| last == next)
+        };
+        while (!batch.is_full(documents_max) || is_tied(&batch, &rows))
             && let Some((merge_key, document)) = rows.pop()
         {
             batch.push(&merge_key, &document);
+            batch.check_size()?;
         }
         if rows.rows.is_empty() {
             return Ok(batch.finish(Next::Done, examined));
         }
-        let mut held = self.0.lock();
+        let resume = rows.resume.clone().zip(batch.merge_keys.last().cloned());
+        let (mut held, resume) = (self.0.lock(), resume.map(|(resume, after)| Resume { after, ..resume }));
         check_room(held.values().map(|(rows, _)| rows.bytes).sum::<usize>() + rows.bytes)?;
         held.insert(id, (rows, Instant::now()));
-        Ok(batch.finish(Next::Held(id), examined))
+        Ok(batch.finish(Next::Held(id, resume), examined))
     }
 
     pub fn expire(&self) {
@@ -114,16 +122,16 @@ impl HeldResults {
     }
 }
 
-impl Handle<ReadHeld> for Shard {
+impl Handle<ReadHeld> for Member {
     async fn handle(self: &Arc<Self>, ReadHeld { id }: ReadHeld) -> Result<Batch> {
         let held = self.held.0.lock().remove(&id);
         let (rows, _) =
-            held.ok_or_else(|| error!(CursorNotFound, "the shard has restarted or let the cursor expire"))?;
+            held.ok_or_else(|| error!(CursorNotFound, "the shard's member has restarted or let the cursor expire"))?;
         self.held.serve(id, rows, u32::MAX, Examined::default())
     }
 }
 
-impl Handle<ReleaseHeld> for Shard {
+impl Handle<ReleaseHeld> for Member {
     async fn handle(self: &Arc<Self>, ReleaseHeld { id }: ReleaseHeld) -> Result<()> {
         self.held.0.lock().remove(&id);
         Ok(())

@@ -39,7 +39,7 @@ impl Handle<Measure> for Shard {
 
 impl Shard {
     fn estimate_indexes(&self, collection: &Collection, size: Size) -> Result<Vec<(IndexId, u64)>> {
-        let snapshot = self.replica.snapshot();
+        let snapshot = self.tenure.snapshot();
         let records = collection.owned.ranges().iter().flat_map(|range| collection.records.scan(&snapshot, range));
         let sample = records.take(SAMPLE_DOCUMENTS).collect::<Result<Vec<_>>>()?;
         let mut keys = IndexKeys::default();
@@ -58,7 +58,7 @@ impl Shard {
 
 impl Handle<WatchSizes> for Shard {
     async fn handle(self: &Arc<Self>, WatchSizes { since }: WatchSizes) -> Result<Sizes> {
-        let (mut last_change, _) = self.write(|store| store.chunks.watch());
+        let mut last_change = self.peek(|store| store.chunks.watch());
         if let Some(since) = since {
             _ = tokio::time::timeout(WATCH_PATIENCE, last_change.wait_for(|time| *time != since)).await;
         }

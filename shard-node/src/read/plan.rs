@@ -85,7 +85,7 @@ impl Planner<'_> {
             Some(id) => self.by_id(id, Some(resume.multikey))?,
             None => self.by_records(),
         };
-        Ok(Plan { direction: resume.direction, is_sorted: true, ..plan })
+        Ok(Plan { direction: resume.direction, is_sorted: !resume.is_sorted_in_memory, ..plan })
     }
 
     fn by_id(&self, id: IndexId, multikey: Option<u32>) -> Result<Plan> {

@@ -10,51 +10,64 @@ use shardine_query::{Pipeline, Sorter};
 use shardine_wire::Result;
 
 use super::held::{BatchBuilder, Rows};
-use super::{Criteria, Match, Selector, Visitor};
-use crate::shard::{Deadline, Reading, Shard};
+use super::{Criteria, Match, Reading, Selector, Source, Visitor};
+use crate::shard::Deadline;
+use crate::store::Chunks;
+use crate::{Member, Shard};
 
 impl Handle<Query> for Shard {
-    async fn handle(self: &Arc<Self>, query: Query) -> Result<Batch> {
-        let Query { scope, work, batch_documents, resume, time_limit } = query;
-        let Reading { collection, ranges, snapshot } = self.read(&scope)?;
-        let criteria = Criteria::compile(work.selection)?;
-        let remaining = work.limit.unwrap_or(u64::MAX);
-        if matches!(work.output, Output::Count) && criteria.filter.is_empty() {
-            let counted = self.commit(|store| {
-                let is_owned = store.collections.get(scope.collection)?.owned.covers(&ranges);
-                Ok(store.chunks.size_of_all(scope.collection, &ranges).filter(|_| is_owned))
-            });
-            if let Some(size) = counted.await? {
-                return Ok(count_batch((size.documents as u64).min(remaining), Examined::default()));
-            }
-        }
-        let plan = match &resume {
-            Some(resume) => criteria.planner(&collection, &ranges, true).resume(resume)?,
-            None => criteria.plan(&snapshot, &collection, &ranges, work.limit.is_some())?,
-        };
-        let is_sorted = plan.is_sorted;
-        let selector = Selector::new(criteria, plan, ranges, resume.map(|resume| resume.after.into()));
-        let deadline = Deadline::after(time_limit);
-
-        let Output::Documents(stages) = work.output else {
-            let counter = Counter { count: 0, limit: remaining };
-            let (selector, counter, _) = selector.run(self, &collection, snapshot, deadline, counter).await?;
-            return Ok(count_batch(counter.count, selector.examined));
-        };
-        let pipeline = Pipeline::new(&stages)?;
-        if is_sorted && !pipeline.is_blocking() {
-            let (batch, merge_key) = Default::default();
-            let stream = Stream { pipeline, remaining, batch_documents, batch, merge_key };
-            let (selector, stream, ended) = selector.run(self, &collection, snapshot, deadline, stream).await?;
-            let examined = selector.examined;
-            let next = if ended || stream.remaining == 0 { Next::Done } else { Next::Resume(selector.resume()) };
-            return Ok(stream.batch.finish(next, examined));
-        }
-        let sorter = (!is_sorted).then(|| Sorter::new(work.limit.map(|limit| limit as usize)));
-        let whole = Whole { sorter, pipeline, remaining, rows: Rows::default(), merge_key: Vec::new() };
-        let (selector, whole, _) = selector.run(self, &collection, snapshot, deadline, whole).await?;
-        self.held.serve(self.clock.tick().0, whole.rows, batch_documents, selector.examined)
+    fn handle(self: &Arc<Self>, query: Query) -> impl Future<Output = Result<Batch>> {
+        answer(self, query)
     }
+}
+
+impl Handle<Query> for Member {
+    fn handle(self: &Arc<Self>, query: Query) -> impl Future<Output = Result<Batch>> {
+        answer(self, query)
+    }
+}
+
+async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
+    let Query { scope, work, batch_documents, resume, time_limit } = query;
+    let Reading { collection, ranges, snapshot } = source.read(&scope)?;
+    let criteria = Criteria::compile(work.selection)?;
+    let remaining = work.limit.unwrap_or(u64::MAX);
+    if matches!(work.output, Output::Count)
+        && criteria.filter.is_empty()
+        && let Some(size) = Chunks::load_one(&snapshot, scope.collection)?.size_of_all(scope.collection, &ranges)
+    {
+        return Ok(count_batch((size.documents as u64).min(remaining), Examined::default()));
+    }
+    let plan = match &resume {
+        Some(resume) => criteria.planner(&collection, &ranges, true).resume(resume)?,
+        None => criteria.plan(&snapshot, &collection, &ranges, work.limit.is_some())?,
+    };
+    let (is_sorted, after) = (plan.is_sorted, resume.map(|resume| Vec::from(resume.after)));
+    let (scanned, sent) = if is_sorted { (after, None) } else { (None, after) };
+    let selector = Selector::new(criteria, plan, ranges, scanned);
+    let deadline = Deadline::after(time_limit);
+
+    let Output::Documents(stages) = work.output else {
+        let counter = Counter { count: 0, limit: remaining };
+        let (selector, counter, _) = selector.run(source, &collection, snapshot, deadline, counter).await?;
+        return Ok(count_batch(counter.count, selector.examined));
+    };
+    let pipeline = Pipeline::new(&stages)?;
+    let is_blocking = pipeline.is_blocking();
+    if is_sorted && !is_blocking {
+        let (batch, merge_key) = Default::default();
+        let stream = Stream { pipeline, remaining, batch_documents, batch, merge_key };
+        let (selector, stream, ended) = selector.run(source, &collection, snapshot, deadline, stream).await?;
+        let examined = selector.examined;
+        let next = if ended || stream.remaining == 0 { Next::Done } else { Next::Resume(selector.resume()) };
+        return Ok(stream.batch.finish(next, examined));
+    }
+    let sorter = (!is_sorted).then(|| Sorter::new(work.limit.map(|limit| limit as usize)));
+    let whole = Whole { sorter, sent, pipeline, remaining, rows: Rows::default(), merge_key: Vec::new() };
+    let (selector, Whole { mut rows, .. }, _) = selector.run(source, &collection, snapshot, deadline, whole).await?;
+    let examined = selector.examined;
+    rows.resume = (!is_blocking).then(|| selector.resume());
+    source.held().serve(rand::random(), rows, batch_documents, examined)
 }
 
 fn count_batch(count: u64, examined: Examined) -> Batch {
@@ -103,6 +116,8 @@ impl Visitor for Stream {
 /// Sorts or groups every match.
 struct Whole {
     sorter: Option<Sorter>,
+    /// The merge key up to which the router has the result already.
+    sent: Option<Vec<u8>>,
     pipeline: Pipeline,
     remaining: u64,
     rows: Rows,
@@ -114,6 +129,9 @@ impl Visitor for Whole {
         if let Some(sorter) = &mut self.sorter {
             self.merge_key.clear();
             found.write_merge_key(&mut self.merge_key)?;
+            if self.sent.as_ref().is_some_and(|sent| self.merge_key <= *sent) {
+                return Ok(ControlFlow::Continue(()));
+            }
             return sorter.push(&self.merge_key, found.document).map(ControlFlow::Continue);
         }
         self.pipeline.push(found.document, &mut |document| self.rows.push(Vec::new(), document.into()))?;

@@ -7,11 +7,12 @@ use bson::raw::{RawBsonRef, RawDocument};
 use foldhash::HashSet;
 use shardine_protocol::read::{Examined, Resume, Selection};
 use shardine_query::{Direction, Filter, IndexKeys, RangeSet, Sort, encode_key};
-use shardine_replica::{Snapshot, View};
+use shardine_replica::{Snapshot, View, blocking};
 use shardine_wire::{Result, field};
 
+use super::Source;
 use super::plan::{Plan, Planner};
-use crate::shard::{Deadline, Shard, blocking};
+use crate::shard::Deadline;
 use crate::store::{Collection, layout};
 
 /// A request that needs no more keys than this runs where it arrives; a longer one leaves the reactor.
@@ -86,11 +87,12 @@ impl Selector {
 
     /// Where a scan that a visit stopped would go on.
     pub fn resume(self) -> Resume {
-        let Plan { index, multikey, direction, .. } = self.plan;
+        let Plan { index, multikey, direction, is_sorted, .. } = self.plan;
         Resume {
             index: index.map(|stored| stored.index.id),
             multikey,
             direction,
+            is_sorted_in_memory: !is_sorted,
             after: self.after.unwrap_or_default().into(),
         }
     }
@@ -164,7 +166,7 @@ impl Selector {
     /// Runs until the scan ends or a visit stops it. Returns whether it ended.
     pub async fn run<V: Visitor>(
         mut self,
-        shard: &Arc<Shard>,
+        source: &Arc<impl Source>,
         collection: &Collection,
         mut snapshot: Snapshot,
         deadline: Deadline,
@@ -174,7 +176,7 @@ impl Selector {
         if progress != Progress::OutOfKeys {
             return Ok((self, visitor, progress == Progress::Finished));
         }
-        let (shard, id) = (shard.clone(), collection.spec.id);
+        let (source, id) = (source.clone(), collection.spec.id);
         blocking(move || {
             loop {
                 deadline.check()?;
@@ -183,7 +185,7 @@ impl Selector {
                     progress => return Ok((self, visitor, progress == Progress::Finished)),
                 }
                 // An old snapshot retains memory, so it is kept only once the newer ones have lost what we read.
-                if let Ok((current, latest)) = shard.collections.get_with(id, || shard.replica.snapshot())
+                if let Ok((current, latest)) = source.current(id)
                     && self.can_continue_in(&current)
                 {
                     snapshot = latest;

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use shardine_catalog::CollectionId;
 use shardine_protocol::control::Size;
 use shardine_query::{KeyRange, RangeSet};
-use shardine_replica::Writer;
+use shardine_replica::{Scan, View, Writer};
 use shardine_wire::link::{decode, encode};
 use shardine_wire::{ClusterTime, Result};
 use tokio::sync::watch;
@@ -37,8 +37,17 @@ struct Chunk {
 
 impl Chunks {
     pub(super) fn load(writer: &Writer) -> Result<Chunks> {
+        Chunks::decode(layout::scan_kind(writer, layout::CHUNKS))
+    }
+
+    pub fn load_one(view: &impl View, id: CollectionId) -> Result<Chunks> {
+        let all = KeyRange::all();
+        Chunks::decode(view.scan(&layout::chunk_key(id, &all.start), &layout::chunk_key(id, &all.end)))
+    }
+
+    fn decode(stored: Scan) -> Result<Chunks> {
         let mut chunks = Chunks::default();
-        for stored in layout::scan_kind(writer, layout::CHUNKS) {
+        for stored in stored {
             let (id, range, size): (CollectionId, KeyRange, Size) = decode(&stored?.1)?;
             let by_start = &mut chunks.collections.entry(id).or_default().by_start;
             by_start.insert(range.start.clone(), Chunk { range, size, is_saved: true });

@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use shardine_catalog::{CollectionId, CollectionSpec, Index};
 use shardine_protocol::Scope;
 use shardine_query::{KeyRange, RangeSet};
+use shardine_wire::link::decode;
 use shardine_wire::{Error, Result, bail, error};
 
+use super::Chunks;
 use super::layout::Table;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +47,15 @@ pub struct IndexTable {
 }
 
 impl Collection {
+    pub fn decode(stored: &[u8], chunks: &Chunks) -> Result<Collection> {
+        let collection: Collection = decode(stored)?;
+        Ok(Collection { owned: Arc::new(chunks.owned(&collection)), ..collection })
+    }
+
+    pub fn missing() -> Error {
+        error!(StaleConfig, "the shard has no such collection")
+    }
+
     /// The keys that a request is about, unless it was routed by another chunk map than ours.
     pub fn resolve(&self, scope: &Scope) -> Result<RangeSet> {
         if scope.sole && self.owned.covers(&scope.ranges) {
@@ -92,8 +103,7 @@ impl Collections {
     /// The collection, and what `alongside` returns while that copy is current.
     pub fn get_with<T>(&self, id: CollectionId, alongside: impl FnOnce() -> T) -> Result<(Arc<Collection>, T)> {
         let collections = self.0.read();
-        let Some(collection) = collections.get(&id) else { bail!(StaleConfig, "the shard has no such collection") };
-        Ok((collection.clone(), alongside()))
+        Ok((collections.get(&id).ok_or_else(Collection::missing)?.clone(), alongside()))
     }
 
     pub fn all(&self) -> Vec<Arc<Collection>> {

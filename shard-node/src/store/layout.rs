@@ -7,6 +7,7 @@
 //! | `12` collection | its definition, tables, fence and orphans |
 //! | `13` collection, first key | a chunk's end and size |
 //! | `14` session, segment | some of the statements that the session's latest retryable write applied |
+//! | `15` collection | the latest change of it that is settled |
 //! | `20` table, position | a record: its commit time, then the document |
 //! | `20` table, index key, position, position's length | nothing: an entry of an index that is not unique |
 //! | `20` table, index key | the positions that have this key of a unique index, each after its length |
@@ -29,6 +30,7 @@ pub const TABLE_COUNT: &[u8] = &[0x11];
 pub const COLLECTIONS: u8 = 0x12;
 pub const CHUNKS: u8 = 0x13;
 pub const SESSIONS: u8 = 0x14;
+const SETTLED: u8 = 0x15;
 const TABLES: u8 = 0x20;
 
 const TABLE_PREFIX_BYTES: usize = 5;
@@ -44,6 +46,10 @@ pub fn scan_kind(view: &impl View, kind: u8) -> Scan<'_> {
 
 pub fn collection_key(id: CollectionId) -> Vec<u8> {
     [&[COLLECTIONS][..], &id.0.0.to_be_bytes()].concat()
+}
+
+pub fn settled_key(id: CollectionId) -> Vec<u8> {
+    [&[SETTLED][..], &id.0.0.to_be_bytes()].concat()
 }
 
 pub fn chunk_key(id: CollectionId, start: &[u8]) -> Vec<u8> {

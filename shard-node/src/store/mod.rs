@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bson::raw::RawDocument;
 use shardine_catalog::{CollectionId, CollectionSpec, Index, ShardId};
-use shardine_protocol::control::{Join, Size};
+use shardine_protocol::control::{ChangeId, Join, Size};
 use shardine_query::RangeSet;
 use shardine_replica::{Change, Commit, Operation, Origin, View, Writer};
 use shardine_wire::link::{decode, encode};
@@ -56,9 +56,7 @@ impl Store {
         let (chunks, sessions) = (Chunks::load(&writer)?, Sessions::load(&writer)?);
         let collections = Arc::<Collections>::default();
         for stored in layout::scan_kind(&writer, layout::COLLECTIONS) {
-            let mut collection: Collection = decode(&stored?.1)?;
-            collection.owned = Arc::new(chunks.owned(&collection));
-            collections.publish(Arc::new(collection));
+            collections.publish(Arc::new(Collection::decode(&stored?.1, &chunks)?));
         }
         let (reservations, scratch) = Default::default();
         Ok(Store { writer, collections, chunks, sessions, reservations, clock, identity, scratch })
@@ -93,6 +91,15 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// The latest change of the collection that is settled here. It outlasts the collection.
+    pub fn settled(&self, id: CollectionId) -> Result<ChangeId> {
+        self.writer.get(&layout::settled_key(id))?.map_or(Ok(ChangeId::default()), |value| decode(&value))
+    }
+
+    pub fn mark_settled(&mut self, id: CollectionId, change: ChangeId) {
+        self.writer.put(layout::settled_key(id), encode(&change));
     }
 
     /// A position that no record has had.

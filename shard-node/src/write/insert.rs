@@ -32,15 +32,16 @@ impl Handle<Insert> for Shard {
     async fn handle(self: &Arc<Self>, request: Insert) -> Result<Vec<Failure>> {
         let mut pending = request.numbers.iter().copied().zip(request.documents.clone()).peekable();
         let mut failures = Vec::new();
+        let _admitted = self.tenure.admit_write()?;
         loop {
-            self.replica.wait_for_room().await;
+            let room = self.tenure.wait_for_room().await;
             let (is_last, commit) = self.write(|store| {
                 let used = match request.reservation {
                     Some(Reservation::Use(token)) => Some(token),
                     _ => None,
                 };
                 store.reservations.exempt(used);
-                insert_some(store, &request, &mut pending, &mut failures);
+                insert_some(store, &request, &room, &mut pending, &mut failures);
                 store.reservations.exempt(None);
                 let is_last = pending.peek().is_none() || request.ordered && !failures.is_empty();
                 if let Some(token) = used.filter(|_| is_last) {
@@ -59,6 +60,7 @@ impl Handle<Insert> for Shard {
 fn insert_some(
     store: &mut Store,
     request: &Insert,
+    room: &Result<()>,
     pending: &mut impl Iterator<Item = (u32, Doc)>,
     failures: &mut Vec<Failure>,
 ) {
@@ -76,6 +78,7 @@ fn insert_some(
             {
                 return Ok(());
             }
+            room.clone()?;
             let position = place(store, collection, &document)?;
             let new = Placed { position: &position, document: &document };
             if let Some(Reservation::Take(token)) = request.reservation {

@@ -13,8 +13,8 @@ use shardine_replica::View;
 use shardine_wire::{Result, error};
 
 use super::modify::Write;
-use crate::read::{Match, Selector, Visitor};
-use crate::shard::{Reading, STEP_BYTES, STEP_DOCUMENTS, Shard};
+use crate::read::{Match, Reading, Selector, Source, Visitor};
+use crate::shard::{STEP_BYTES, STEP_DOCUMENTS, Shard};
 use crate::store::{Existing, Store, layout};
 
 /// Bounds the positions held at once. An index that leads to more gives way to a scan, which needs no sorting.
@@ -62,6 +62,7 @@ impl Shard {
         }
         if outcome.written.matched == 0 {
             outcome.done_below.clear();
+            self.tenure.wait_for_room().await?;
             let upsert = |store: &mut Store| write.upsert(store, &*store.collections.get(write.scope.collection)?);
             outcome.written = self.write(upsert).0?;
         }
@@ -72,7 +73,7 @@ impl Shard {
         let mut pending = positions.iter().peekable();
         while pending.peek().is_some() {
             write.deadline.check()?;
-            self.replica.wait_for_room().await;
+            self.tenure.wait_for_room().await?;
             self.write(|store| modify_some(store, write, &mut pending, outcome)).0?;
             tokio::task::yield_now().await;
         }

@@ -18,13 +18,12 @@ use crate::store::{Collection, Existing, Placed, Store, layout};
 
 impl Handle<Modify> for Shard {
     async fn handle(self: &Arc<Self>, request: Modify) -> Result<Vec<Outcome>> {
-        let deadline = Deadline::after(request.time_limit);
+        let (_admitted, deadline) = (self.tenure.admit_write()?, Deadline::after(request.time_limit));
         let mut outcomes = Vec::with_capacity(request.statements.len());
         for (scope, statement) in request.statements {
             if outcomes.len() % STEP_DOCUMENTS == STEP_DOCUMENTS - 1 {
                 tokio::task::yield_now().await;
             }
-            self.replica.wait_for_room().await;
             let mut outcome = Outcome::default();
             let run = async {
                 deadline.check()?;

@@ -9,8 +9,8 @@ use shardine_replica::View;
 use shardine_wire::Result;
 
 use super::modify::Write;
-use crate::read::{Criteria, First, FirstMatch, INLINE_KEYS, Progress, Selector};
-use crate::shard::{Deadline, Reading, Shard};
+use crate::read::{Criteria, First, FirstMatch, INLINE_KEYS, Progress, Reading, Selector, Source};
+use crate::shard::{Deadline, Shard};
 use crate::store::{Existing, Store, layout};
 
 /// How a statement's document is found.
@@ -23,9 +23,9 @@ enum Search {
 
 impl Shard {
     pub(super) async fn modify_one(self: &Arc<Self>, write: &Write) -> Result<Written> {
-        let mut search = Search::Inline;
+        let (mut search, room) = (Search::Inline, self.tenure.wait_for_room().await);
         loop {
-            let (written, commit) = self.write(|store| attempt(store, write, search));
+            let (written, commit) = self.write(|store| attempt(store, write, &room, search));
             if let Some(written) = written? {
                 return Ok(written);
             }
@@ -49,7 +49,7 @@ impl Shard {
 }
 
 /// `None` asks for a scan.
-fn attempt(store: &mut Store, write: &Write, search: Search) -> Result<Option<Written>> {
+fn attempt(store: &mut Store, write: &Write, room: &Result<()>, search: Search) -> Result<Option<Written>> {
     if let Some(retry) = write.retry {
         if let Some(written) = store.sessions.recall(retry, write.statement.number)? {
             return Ok(Some(written));
@@ -58,6 +58,8 @@ fn attempt(store: &mut Store, write: &Write, search: Search) -> Result<Option<Wr
             store.sessions.check_attempt(retry, write.statement.number, attempt)?;
         }
     }
+    // Only now, so that a retry of what was applied is never told that it failed.
+    room.clone()?;
     let collection = store.collections.get(write.scope.collection)?;
     let ranges = collection.resolve(&write.scope)?;
     let found = match search {

@@ -23,15 +23,16 @@ const DEFAULT_SHARDS: usize = 3;
 
 /// Each is a process with its own caches, so more than this on one machine is a typing mistake.
 const MAX_SHARDS: i64 = 128;
+const MAX_REPLICAS: i64 = 7;
 
 #[derive(Args)]
 pub struct Up {
     /// How many shards to run [default: those that the folder has, or 3]
     #[arg(long, value_parser = value_parser!(u16).range(1..=MAX_SHARDS))]
     shards: Option<u16>,
-    /// Members of each shard; only 1 is supported
-    #[arg(long, default_value_t = 1)]
-    replicas: u16,
+    /// Members of each shard and of the config group; 3 outlive the loss of one [default: what the folder has, or 1]
+    #[arg(long, value_parser = value_parser!(u16).range(1..=MAX_REPLICAS))]
+    replicas: Option<u16>,
     /// The port for clients; 0 takes any free one
     #[arg(long, default_value_t = ROUTER_PORT)]
     port: u16,
@@ -51,7 +52,6 @@ pub struct Up {
 
 impl Up {
     pub async fn run(self) -> Result<()> {
-        ensure!(self.replicas == 1, "--replicas {} is not supported: a shard has one member", self.replicas);
         let shutdown = process::shutdown_signal()?;
         let folder = Folder::lock(&self.data_dir).await?;
         let ports = Ports::bind(self.port, self.http_port)?;
@@ -70,6 +70,14 @@ impl Up {
     /// Returns once the cluster serves, with the shards that were asked for.
     async fn start(&self, cluster: &mut Cluster, folder: &Folder, ports: &Ports) -> Result<()> {
         let mut roster = folder.read_roster()?;
+        let replicas = self.replicas.unwrap_or(roster.replicas.max(1));
+        ensure!(
+            replicas >= roster.replicas,
+            "the cluster in {} has {} members in each group, and --replicas cannot lower that",
+            self.data_dir.display(),
+            roster.replicas
+        );
+        roster.replicas = replicas;
         let wanted = self.shards.map(usize::from).or(roster.is_empty().then_some(DEFAULT_SHARDS));
         loop {
             roster.grow_to(wanted.unwrap_or(0));

@@ -10,9 +10,13 @@ const MAGIC: &str = "shardine-cluster";
 /// Covers this file and the layout of the folder.
 const VERSION: u32 = 1;
 
-/// The state of each shard, by its number.
 #[derive(Debug, Default, PartialEq)]
-pub struct Roster(Vec<State>);
+pub struct Roster {
+    /// How many members each shard and the config group have.
+    pub replicas: u16,
+    /// The state of each shard, by its number.
+    shards: Vec<State>,
+}
 
 /// A shard that the catalog lacks has either not joined yet or been removed, and only this tells which.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,24 +44,24 @@ fn name(number: usize) -> String {
 
 impl Roster {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.shards.is_empty()
     }
 
     /// The shards that need a process, by name.
     pub fn running(&self) -> impl Iterator<Item = (String, State)> {
-        let shards = self.0.iter().enumerate().map(|(number, state)| (name(number), *state));
+        let shards = self.shards.iter().enumerate().map(|(number, state)| (name(number), *state));
         shards.filter(|(_, state)| *state != State::Removed)
     }
 
     pub fn grow_to(&mut self, count: usize) {
         let missing = count.saturating_sub(self.running().count());
-        self.0.extend(vec![State::Joining; missing]);
+        self.shards.extend(vec![State::Joining; missing]);
     }
 
     /// Takes in the names that the catalog lists, and returns whether a member has gone from it.
     pub fn reconcile(&mut self, listed: &[String]) -> bool {
         let running_before = self.running().count();
-        for (number, state) in self.0.iter_mut().enumerate() {
+        for (number, state) in self.shards.iter_mut().enumerate() {
             *state = match (*state, listed.contains(&name(number))) {
                 (State::Joining, true) => State::Member,
                 (State::Member, false) => State::Removed,
@@ -70,8 +74,11 @@ impl Roster {
 
 impl fmt::Display for Roster {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(out, "{MAGIC} {VERSION}")?;
-        self.0.iter().enumerate().try_for_each(|(number, state)| writeln!(out, "{} {}", name(number), state.word()))
+        writeln!(out, "{MAGIC} {VERSION}\nreplicas {}", self.replicas)?;
+        self.shards
+            .iter()
+            .enumerate()
+            .try_for_each(|(number, state)| writeln!(out, "{} {}", name(number), state.word()))
     }
 }
 
@@ -87,13 +94,16 @@ impl FromStr for Roster {
             version <= VERSION,
             "it has a newer format: version {version}, and this release reads version {VERSION}"
         );
+        let Some(("replicas", Ok(replicas))) = lines.next().map(|(word, count)| (word, count.parse())) else {
+            bail!("its CLUSTER file is damaged at line 2");
+        };
         let states = lines.enumerate().map(|(number, (shard, word))| {
             match State::ALL.into_iter().find(|state| state.word() == word) {
                 Some(state) if shard == name(number) => Ok(state),
-                _ => bail!("its CLUSTER file is damaged at line {}", number + 2),
+                _ => bail!("its CLUSTER file is damaged at line {}", number + 3),
             }
         });
-        states.collect::<Result<_>>().map(Roster)
+        Ok(Roster { replicas, shards: states.collect::<Result<_>>()? })
     }
 }
 
@@ -103,14 +113,14 @@ mod tests {
 
     #[test]
     fn removed_shard_is_replaced_under_a_new_name() {
-        let mut roster = Roster::default();
+        let mut roster = Roster { replicas: 3, ..Roster::default() };
         roster.grow_to(2);
         assert!(!roster.reconcile(&[name(0), name(1)]));
         assert!(roster.reconcile(&[name(1)]));
         roster.grow_to(2);
         assert!(!roster.reconcile(&[name(1)]));
 
-        let text = "shardine-cluster 1\nshard0 removed\nshard1 member\nshard2 joining\n";
+        let text = "shardine-cluster 1\nreplicas 3\nshard0 removed\nshard1 member\nshard2 joining\n";
         assert_eq!(roster.to_string(), text);
         assert_eq!(text.parse::<Roster>().unwrap(), roster);
     }
@@ -120,7 +130,8 @@ mod tests {
         for (text, expected) in [
             ("", "its CLUSTER file is not Shardine's"),
             ("shardine-cluster 2\n", "it has a newer format: version 2, and this release reads version 1"),
-            ("shardine-cluster 1\nshard1 member\n", "its CLUSTER file is damaged at line 2"),
+            ("shardine-cluster 1\nshard0 member\n", "its CLUSTER file is damaged at line 2"),
+            ("shardine-cluster 1\nreplicas 1\nshard1 member\n", "its CLUSTER file is damaged at line 3"),
         ] {
             assert_eq!(text.parse::<Roster>().unwrap_err().to_string(), expected);
         }

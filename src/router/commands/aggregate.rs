@@ -40,7 +40,7 @@ impl Aggregation {
         if call.subject.as_str().is_none() {
             bail!(InvalidNamespace, "this pipeline needs a collection");
         }
-        Ok(Read { namespace: call.namespace()?, plan, hint: self.hint })
+        Ok(Read { namespace: call.namespace()?, plan, hint: self.hint, consistency: call.common.consistency.clone() })
     }
 
     /// The documents of a first stage that takes no input.

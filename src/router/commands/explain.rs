@@ -88,7 +88,7 @@ pub async fn explain_aggregation(call: &Call<'_>, read: Read, executes: bool) ->
     }
     let mut shards = RawDocumentBuf::new();
     for shard in &report.shards {
-        let mut entry = rawdoc! { "host": shard.shard.address.as_str(), "queryPlanner": shard.planner(&read) };
+        let mut entry = rawdoc! { "host": shard.shard.address(), "queryPlanner": shard.planner(&read) };
         if executes {
             entry.append(cstr!("executionStats"), shard.execution());
         }
@@ -112,7 +112,7 @@ fn selecting(task: Task, call: &Call) -> Result<Read> {
     task.error.map_or(Ok(()), Err)?;
     let (selection, limit) = (task.statement.selection, (!task.statement.multi).then_some(1));
     let plan = SplitPipeline::find(selection.filter, selection.sort, None, 0, limit)?;
-    Ok(Read { namespace: call.namespace()?, plan, hint: task.hint })
+    Ok(Read { namespace: call.namespace()?, plan, hint: task.hint, consistency: Default::default() })
 }
 
 fn figures(mut document: RawDocumentBuf, returned: u64, examined: Examined) -> RawDocumentBuf {
@@ -190,7 +190,7 @@ impl ShardReport {
         rawdoc! {
             "shardName": self.shard.name.as_str(),
             "connectionString": self.shard.host(),
-            "serverInfo": { "host": self.shard.address.as_str(), "version": COMPATIBLE_VERSION },
+            "serverInfo": { "host": self.shard.address(), "version": COMPATIBLE_VERSION },
             "namespace": read.namespace.as_str(),
             "parsedQuery": &read.plan.filter,
             "winningPlan": &self.plan,

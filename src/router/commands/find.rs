@@ -8,6 +8,7 @@ use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, error, field, items};
 use super::{Reply, number};
 use crate::router::arguments::Arguments;
 use crate::router::call::Call;
+use crate::router::concerns::Consistency;
 use crate::router::read::{CursorOptions, GivenHint, Read};
 
 pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
@@ -21,8 +22,9 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
     let is_single_batch = arguments.flag("singleBatch")?;
     let batch_size = arguments.count("batchSize")?.or(limit.filter(|limit| is_single_batch && *limit > 0));
     let has_timeout = !arguments.flag("noCursorTimeout")?;
-    // An answer is whole or an error, which is within what the first of these allows.
-    arguments.allow(&["allowPartialResults", "allowDiskUse", "oplogReplay"]);
+    let consistency =
+        Consistency { allows_partial: arguments.flag("allowPartialResults")?, ..call.common.consistency.clone() };
+    arguments.allow(&["allowDiskUse", "oplogReplay"]);
     arguments.finish_refusing(&[
         "collation",
         "let",
@@ -34,7 +36,7 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
         "awaitData",
         "rawData",
     ])?;
-    let read = Read { namespace, plan: SplitPipeline::find(filter, sort, projection, skip, limit)?, hint };
+    let read = Read { namespace, plan: SplitPipeline::find(filter, sort, projection, skip, limit)?, hint, consistency };
     Ok((read, CursorOptions { is_single_batch, has_timeout, ..CursorOptions::with_batch_size(batch_size) }))
 }
 
@@ -55,7 +57,7 @@ pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
     arguments.finish_refusing(&["collation", "rawData"])?;
     let (shard_stages, router_stages) = Default::default();
     let plan = SplitPipeline { filter, sort: None, limit, shard_stages, router_stages, counts_only: true };
-    Ok((Read { namespace, plan, hint }, skip))
+    Ok((Read { namespace, plan, hint, consistency: call.common.consistency.clone() }, skip))
 }
 
 pub async fn count(mut call: Call<'_>) -> Reply {
@@ -73,7 +75,12 @@ pub fn parse_distinct(call: &mut Call) -> Result<Read> {
     let (path, filter) = (arguments.required("key", Arguments::text)?, arguments.document("query")?);
     let hint = GivenHint::take_from(arguments)?;
     arguments.finish_refusing(&["collation", "rawData"])?;
-    Ok(Read { namespace, plan: SplitPipeline::distinct(filter.unwrap_or_default(), path)?, hint })
+    Ok(Read {
+        namespace,
+        plan: SplitPipeline::distinct(filter.unwrap_or_default(), path)?,
+        hint,
+        consistency: call.common.consistency.clone(),
+    })
 }
 
 pub async fn distinct(mut call: Call<'_>) -> Reply {

@@ -7,6 +7,7 @@ mod collections;
 mod explain;
 mod find;
 mod handshake;
+mod members;
 mod server;
 mod shards;
 mod statistics;
@@ -83,6 +84,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "whatsmyuri" => handshake::whats_my_uri,
     };
     let admin = commands! { true, false:
+        "addMember" => members::add,
         "addShard" | "addshard" => shards::add_shard,
         "addShardToZone" => balancer::add_shard_to_zone,
         "balancerCollectionStatus" => balancer::collection_status,
@@ -96,6 +98,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "getCmdLineOpts" => server::command_line,
         "getLog" => server::get_log,
         "getParameter" => server::get_parameter,
+        "listMembers" => members::list,
         "listShards" | "listshards" => shards::list_shards,
         "mergeAllChunksOnShard" => chunks::merge_all_on_shard,
         "mergeChunks" => chunks::merge,
@@ -103,10 +106,12 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "moveCollection" => chunks::move_collection,
         "movePrimary" | "moveprimary" => shards::move_primary,
         "moveRange" => chunks::move_range,
+        "removeMember" => members::remove,
         "removeShard" | "removeshard" => shards::remove_shard,
         "removeShardFromZone" => balancer::remove_shard_from_zone,
         "shardCollection" | "shardcollection" => chunks::shard_collection,
         "split" => chunks::split,
+        "transferLeadership" => members::transfer,
         "updateZoneKeyRange" => balancer::update_zone_key_range,
     };
     stable.chain(stable_admin).chain(other).chain(admin)

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bson::raw::{CStr, RawArrayBuf, RawDocumentBuf};
 use bson::{Binary, DateTime, Uuid, rawdoc};
-use shardine_wire::{Error, Result, bail, error, items};
+use shardine_wire::{Error, Result, bail, error, fields, items};
 
 use super::{Reply, number};
 use crate::router::call::{Call, SESSION_TIMEOUT_MINUTES, SessionId, session_id};
@@ -81,15 +81,20 @@ pub async fn get_log(call: Call<'_>) -> Reply {
     }
 }
 
-/// There are none, so the list of all is empty, and any one is unknown.
-pub async fn get_parameter(call: Call<'_>) -> Reply {
+/// Nothing can be set. These two are what drivers' test suites ask for.
+pub async fn get_parameter(mut call: Call<'_>) -> Reply {
+    let all = rawdoc! { "authenticationMechanisms": [], "enableTestCommands": false };
     let options = call.subject.as_document();
-    let wants_all =
-        call.subject.as_str() == Some("*") || options.is_some_and(|o| o.get_bool("allParameters").is_ok_and(|all| all));
-    if !wants_all {
-        bail!(InvalidOptions, "Shardine has no server parameters");
+    if call.subject.as_str() == Some("*")
+        || options.is_some_and(|given| given.get_bool("allParameters").unwrap_or(false))
+    {
+        return Ok(all);
     }
-    Ok(rawdoc! {})
+    let named: RawDocumentBuf = fields(&all).filter(|(name, _)| call.arguments.take(name.as_str()).is_some()).collect();
+    if named.is_empty() {
+        bail!(InvalidOptions, "Shardine has no such server parameter");
+    }
+    Ok(named)
 }
 
 pub async fn flush_router_config(call: Call<'_>) -> Reply {

@@ -5,13 +5,15 @@ use bson::rawdoc;
 use shardine_protocol::read::Selection;
 use shardine_protocol::write::{Image, Recording, Statement, UpdateSpec, Upsert};
 use shardine_query::Projection;
-use shardine_wire::{Doc, Error, Result, bail, field};
+use shardine_wire::{Code, Doc, Error, Result, bail, field};
 
 use super::{Reply, number};
 use crate::router::arguments::Arguments;
 use crate::router::call::Call;
+use crate::router::concerns::WriteConcern;
 use crate::router::read::GivenHint;
 use crate::router::reply::describe;
+use crate::router::routing::is_outage;
 use crate::router::views::config_writes;
 use crate::router::write::{Inserted, Task, Writing};
 
@@ -31,7 +33,26 @@ fn parse_writing<'a>(call: &mut Call<'a>) -> Result<Writing<'a>> {
         "bypassEmptyTsReplacement",
     ])?;
     let (router, namespace) = (call.router, call.namespace()?);
-    Ok(Writing { router, namespace, retry: call.common.retry(), is_ordered, deadline: call.common.deadline })
+    let copies = match call.common.write_concern {
+        WriteConcern::Copies(request) => Some((request, Default::default())),
+        _ => None,
+    };
+    Ok(Writing { router, namespace, retry: call.common.retry(), is_ordered, deadline: call.common.deadline, copies })
+}
+
+/// Gives the reply once the write concern is met, or with the reason why it is not.
+async fn concluded(writing: &Writing<'_>, mut reply: RawDocumentBuf) -> Reply {
+    if let Err(error) = writing.await_copies().await {
+        let mut unmet = describe(RawDocumentBuf::new(), &error);
+        if error.code() == Code::WriteConcernTimeout {
+            unmet.append(cstr!("errInfo"), rawdoc! { "wtimeout": true });
+        }
+        reply.append(cstr!("writeConcernError"), unmet);
+        if writing.retry.is_some() && is_outage(&error) {
+            reply.append(cstr!("errorLabels"), RawArrayBuf::from_iter(["RetryableWriteError"]));
+        }
+    }
+    Ok(reply)
 }
 
 pub async fn insert(mut call: Call<'_>) -> Reply {
@@ -42,7 +63,9 @@ pub async fn insert(mut call: Call<'_>) -> Reply {
         "config" => Box::pin(config_writes::insert(&writing, documents)).await,
         _ => writing.insert(documents, keeps_empty_timestamps).await?,
     };
-    Ok(with_errors(rawdoc! { "n": number(count) }, failures.iter().map(|failure| (failure.number, &failure.error))))
+    let reply =
+        with_errors(rawdoc! { "n": number(count) }, failures.iter().map(|failure| (failure.number, &failure.error)));
+    concluded(&writing, reply).await
 }
 
 fn with_errors<'a>(mut reply: RawDocumentBuf, errors: impl Iterator<Item = (u32, &'a Error)>) -> RawDocumentBuf {
@@ -161,13 +184,14 @@ pub async fn update(mut call: Call<'_>) -> Reply {
     if !upserted.is_empty() {
         reply.append(cstr!("upserted"), upserted);
     }
-    Ok(with_errors(reply, errors_of(&tasks)))
+    concluded(&writing, with_errors(reply, errors_of(&tasks))).await
 }
 
 pub async fn delete(mut call: Call<'_>) -> Reply {
     let (writing, tasks) = parse_batch(&mut call)?;
     let tasks = run(&writing, tasks).await?;
-    Ok(with_errors(rawdoc! { "n": number(tasks.iter().map(affected).sum::<u64>()) }, errors_of(&tasks)))
+    let reply = with_errors(rawdoc! { "n": number(tasks.iter().map(affected).sum::<u64>()) }, errors_of(&tasks));
+    concluded(&writing, reply).await
 }
 
 pub fn parse_find_and_modify<'a>(call: &mut Call<'a>) -> Result<(Writing<'a>, Task, Option<Projection>)> {
@@ -215,5 +239,5 @@ pub async fn find_and_modify(mut call: Call<'_>) -> Reply {
         (Some(image), None) => image.into(),
         (None, _) => RawBson::Null,
     };
-    Ok(rawdoc! { "lastErrorObject": outcome, "value": value })
+    concluded(&writing, rawdoc! { "lastErrorObject": outcome, "value": value }).await
 }

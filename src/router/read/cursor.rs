@@ -19,6 +19,7 @@ pub struct Cursor {
     ready: VecDeque<Doc>,
     /// `None` once everything is in `ready`.
     source: Option<Source>,
+    was_partial: bool,
 }
 
 struct Source {
@@ -29,7 +30,7 @@ struct Source {
 
 impl Cursor {
     pub(super) fn gathering(gather: Gather, pipeline: Pipeline) -> Cursor {
-        Cursor { ready: VecDeque::new(), source: Some(Source { gather, pipeline, pushed: 0 }) }
+        Cursor { ready: VecDeque::new(), source: Some(Source { gather, pipeline, pushed: 0 }), was_partial: false }
     }
 
     /// What `pipeline` makes of documents that are already here.
@@ -39,7 +40,7 @@ impl Cursor {
             pipeline.push(&document, &mut into(&mut ready))?;
         }
         pipeline.finish(&mut into(&mut ready))?;
-        Ok(Cursor { ready, source: None })
+        Ok(Cursor { ready, source: None, was_partial: false })
     }
 
     /// The next document, if that takes no waiting.
@@ -81,11 +82,17 @@ impl Cursor {
         Ok(self.source.is_none() && self.ready.is_empty())
     }
 
+    /// Whether a shard that was down has been left out so far.
+    pub fn is_partial(&self) -> bool {
+        self.was_partial || self.source.as_ref().is_some_and(|source| source.gather.is_partial())
+    }
+
     pub fn put_back(&mut self, document: Doc) {
         self.ready.push_front(document);
     }
 
     async fn finish(&mut self) -> Result<()> {
+        self.was_partial = self.is_partial();
         let Some(Source { mut pipeline, pushed, .. }) = self.source.take() else { return Ok(()) };
         if pushed <= INLINE_DOCUMENTS {
             return pipeline.finish(&mut into(&mut self.ready));

@@ -141,6 +141,7 @@ struct Batch {
     bytes: Vec<u8>,
     /// Where the reply, the cursor and the array begin.
     starts: [usize; 3],
+    is_partial: bool,
 }
 
 impl Batch {
@@ -167,12 +168,16 @@ impl Batch {
             write!(bytes, "{place}\0")?;
             bytes.put_slice(document.as_bytes());
         }
-        Ok(Batch { bytes, starts })
+        Ok(Batch { bytes, starts, is_partial: cursor.is_partial() })
     }
 
     fn into_reply(self, id: i64, namespace: &str) -> Result<RawDocumentBuf> {
-        let Batch { mut bytes, starts: [reply, cursor, array] } = self;
+        let Batch { mut bytes, starts: [reply, cursor, array], is_partial } = self;
         close(&mut bytes, array);
+        if is_partial {
+            write_name(&mut bytes, ElementType::Boolean, "partialResultsReturned");
+            bytes.put_u8(1);
+        }
         write_name(&mut bytes, ElementType::Int64, "id");
         bytes.put_i64_le(id);
         write_name(&mut bytes, ElementType::String, "ns");

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -14,12 +15,14 @@ use shardine_catalog::{Collection, ShardId};
 use shardine_protocol::Scope;
 use shardine_protocol::read::{Batch, Examined, Hint, Next, Query, ReadHeld, ReleaseHeld, Resume, Work};
 use shardine_query::RangeSet;
-use shardine_wire::{Doc, DocList, Result, bail, error};
+use shardine_wire::group::Member;
+use shardine_wire::{Code, Doc, DocList, Result, bail, error};
 use tokio::task::JoinHandle;
 
 use crate::router::Router;
 use crate::router::call::time_left;
-use crate::router::routing::{Lane, Patience, may_resend, route};
+use crate::router::concerns::Consistency;
+use crate::router::routing::{Lane, Patience, is_outage, may_resend, route};
 
 /// For each shard, the documents that it returned and what it examined for them.
 pub type Tally = Arc<Mutex<BTreeMap<ShardId, (u64, Examined)>>>;
@@ -30,9 +33,12 @@ pub struct Gather {
     batch_documents: u32,
 }
 
-struct Shared {
+pub struct Shared {
     router: Arc<Router>,
     work: Work,
+    consistency: Consistency,
+    /// A shard was down, and its part is left out.
+    is_partial: AtomicBool,
     tally: Option<Tally>,
 }
 
@@ -58,39 +64,49 @@ enum Rest {
     Fetching(JoinHandle<Result<Vec<Stream>>>),
 }
 
-/// A result that a shard holds for us, until it is read to its end or this is dropped.
+/// A result that a shard's member holds for us, until it is read to its end or this is dropped.
 struct Held {
     router: Arc<Router>,
     shard: ShardId,
+    member: Arc<Member>,
     id: Option<u64>,
+    /// How another member can go on in its place, if any can.
+    fallback: Option<Box<Part>>,
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
         if let Some(id) = self.id
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && let Ok(group) = self.router.routing.shards.to(self.shard)
         {
-            let (router, shard) = (self.router.clone(), self.shard);
-            runtime.spawn(async move { router.routing.ask_shard(shard, Lane::Quick, &ReleaseHeld { id }).await });
+            let member = self.member.clone();
+            runtime.spawn(async move { group.call_member(&member, Lane::Quick, &ReleaseHeld { id }).await });
         }
     }
 }
 
 impl Gather {
     pub async fn open(
-        router: &Arc<Router>,
+        query: Arc<Shared>,
         collection: Arc<Collection>,
         ranges: RangeSet,
-        work: Work,
         batch_documents: u32,
         deadline: Option<Instant>,
-        tally: Option<Tally>,
     ) -> Result<Gather> {
         let parts: Vec<Part> = Part::all(&collection, ranges, None).collect();
-        router.metrics.count_routed(parts.len());
-        let query = Arc::new(Shared { router: router.clone(), work, tally });
+        query.router.metrics.count_routed(parts.len());
         let streams = query.fetch(parts, batch_documents.max(1), deadline).await?;
         Ok(Gather { query, streams, batch_documents })
+    }
+
+    /// Whether part of the result would be lost with the member that holds it.
+    pub fn is_fragile(&self) -> bool {
+        self.streams.iter().any(|stream| matches!(&stream.rest, Rest::Held(held) if held.fallback.is_none()))
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.query.is_partial.load(Relaxed)
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -141,7 +157,7 @@ impl Gather {
                         async move { query.fetch(vec![part], batch_documents, deadline).await },
                     ))
                 }
-                Rest::Held(held) => Rest::Fetching(tokio::spawn(async move { query.fetch_held(held).await })),
+                Rest::Held(held) => Rest::Fetching(tokio::spawn(async move { query.fetch_held(held, deadline).await })),
                 other => other,
             };
         }
@@ -156,6 +172,10 @@ impl Part {
 }
 
 impl Shared {
+    pub fn new(router: Arc<Router>, work: Work, consistency: Consistency, tally: Option<Tally>) -> Arc<Shared> {
+        Arc::new(Shared { router, work, consistency, is_partial: AtomicBool::new(false), tally })
+    }
+
     /// One stream for each part, or more where its chunks have gone separate ways.
     async fn fetch(
         &self,
@@ -171,13 +191,19 @@ impl Shared {
                 let (scope, work, resume) = (part.scope.clone(), self.work.clone(), part.resume.clone());
                 let (shard, query) =
                     (part.shard, Query { scope, work, batch_documents, resume, time_limit: time_left(deadline) });
-                async move { routing.ask_shard(shard, lane, &query).await }
+                async move { routing.read_shard(shard, &self.consistency, lane, &query).await }
             };
             let batches = join_all(parts.iter().map(ask)).await;
             let (mut refused, mut failure) = (Vec::new(), None);
             for (part, batch) in parts.drain(..).zip(batches) {
                 match batch {
-                    Ok(batch) => streams.push(self.stream(part.shard, Some(part), batch)),
+                    Ok((member, batch)) => streams.push(self.stream(part.shard, member, Some(part), batch)),
+                    Err(error)
+                        if self.consistency.allows_partial
+                            && matches!(error.code(), Code::HostUnreachable | Code::FailedToSatisfyReadPreference) =>
+                    {
+                        self.is_partial.store(true, Relaxed)
+                    }
                     Err(error) if may_resend(&error, true) => refused.push((part, error)),
                     Err(error) => failure = Some(error),
                 }
@@ -205,13 +231,24 @@ impl Shared {
         Ok(current.clone())
     }
 
-    async fn fetch_held(&self, mut held: Held) -> Result<Vec<Stream>> {
+    async fn fetch_held(&self, mut held: Held, deadline: Option<Instant>) -> Result<Vec<Stream>> {
         let Some(id) = held.id.take() else { return Ok(Vec::new()) };
-        let batch = self.router.routing.ask_shard(held.shard, Lane::Bulk, &ReadHeld { id }).await?;
-        Ok(vec![self.stream(held.shard, None, batch)])
+        let read = async {
+            self.router.routing.shards.to(held.shard)?.call_member(&held.member, Lane::Bulk, &ReadHeld { id }).await
+        };
+        match (read.await, held.fallback.take()) {
+            (Ok(batch), part) => Ok(vec![self.stream(held.shard, held.member.clone(), part.map(|part| *part), batch)]),
+            (Err(error), Some(part))
+                if is_outage(&error)
+                    || matches!(error.code(), Code::CursorNotFound | Code::NotWritablePrimary | Code::StaleConfig) =>
+            {
+                self.fetch(vec![*part], u32::MAX, deadline).await
+            }
+            (Err(error), _) => Err(error),
+        }
     }
 
-    fn stream(&self, shard: ShardId, part: Option<Part>, batch: Batch) -> Stream {
+    fn stream(&self, shard: ShardId, member: Arc<Member>, part: Option<Part>, batch: Batch) -> Stream {
         if let Some(tally) = &self.tally {
             let mut tally = tally.lock();
             let (returned, examined) = tally.entry(shard).or_default();
@@ -220,7 +257,10 @@ impl Shared {
         }
         let rest = match (batch.next, part) {
             (Next::Resume(resume), Some(part)) => Rest::Resumable(Part { resume: Some(resume), ..part }),
-            (Next::Held(id), _) => Rest::Held(Held { router: self.router.clone(), shard, id: Some(id) }),
+            (Next::Held(id, resume), part) => {
+                let fallback = part.filter(|_| resume.is_some()).map(|part| Box::new(Part { resume, ..part }));
+                Rest::Held(Held { router: self.router.clone(), shard, member, id: Some(id), fallback })
+            }
             _ => Rest::Nothing,
         };
         let mut stream =

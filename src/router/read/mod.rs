@@ -12,20 +12,23 @@ use bson::rawdoc;
 use shardine_catalog::{Collection, Namespace};
 use shardine_protocol::read::{Hint, Output, Selection, Work};
 use shardine_query::{Direction, Filter, KeyPattern, Pipeline, RangeSet, SplitPipeline, as_i64};
-use shardine_wire::{Code, Doc, Result, bail, error, field};
+use shardine_wire::{Code, Doc, Error, Result, bail, error, field};
 
 use super::arguments::Arguments;
+use super::concerns::Consistency;
+use super::routing::{Patience, is_outage};
 use super::{Router, views};
 pub use cursor::Cursor;
 pub use cursors::{CursorOptions, Cursors};
-use gather::Gather;
 pub use gather::Tally;
+use gather::{Gather, Shared};
 
 /// Any of `find`, `aggregate`, `count` and `distinct`.
 pub struct Read {
     pub namespace: Namespace,
     pub plan: SplitPipeline,
     pub hint: Option<GivenHint>,
+    pub consistency: Consistency,
 }
 
 /// A hint as the client wrote it.
@@ -111,17 +114,36 @@ impl Read {
             return self.over(Box::pin(views::config::documents(router, self.namespace.collection())).await?);
         }
         let filter = Filter::parse(&self.plan.filter)?;
+        let mut patience = Patience::default();
         loop {
             let Some(collection) = router.routing.collection(&self.namespace).await? else {
                 return self.over(Vec::new());
             };
             let (ranges, work) = (ranges_for(&collection, &filter), self.work(router, &collection).await?);
-            match Gather::open(router, collection, ranges, work, first_batch, deadline, tally.clone()).await {
+            let query = Shared::new(router.clone(), work, self.consistency.clone(), tally.clone());
+            let gather = match Gather::open(query, collection, ranges, first_batch, deadline).await {
                 // The collection or the index went before anything was read, so the read can simply start again.
                 Err(error) if error.code() == Code::QueryPlanKilled => {
-                    Box::pin(router.routing.fresh()).await.map(drop)?
+                    Box::pin(router.routing.fresh()).await?;
+                    continue;
                 }
-                gather => return Ok(Cursor::gathering(gather?, Pipeline::new(&self.plan.router_stages)?)),
+                gather => gather?,
+            };
+            let is_fragile = gather.is_fragile();
+            let mut cursor = Cursor::gathering(gather, Pipeline::new(&self.plan.router_stages)?);
+            if !is_fragile {
+                return Ok(cursor);
+            }
+            // Groups are merged before the first is given out, and until then losing some costs only a fresh start.
+            match Box::pin(cursor.next(first_batch, deadline)).await {
+                Err(error) if is_outage(&error) || error.code() == Code::CursorNotFound => {
+                    let lost = Error::new(Code::SocketException, error.message());
+                    Box::pin(patience.wait(&router.routing, lost)).await?;
+                }
+                first => {
+                    first?.into_iter().for_each(|document| cursor.put_back(document));
+                    return Ok(cursor);
+                }
             }
         }
     }

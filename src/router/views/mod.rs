@@ -3,6 +3,7 @@
 pub mod census;
 pub mod config;
 pub mod config_writes;
+pub mod members;
 pub mod statistics;
 
 use bson::{Binary, Uuid};

@@ -54,7 +54,7 @@ pub async fn collection_stage(router: &Router, namespace: &Namespace, mut option
     census.catalog.existing(namespace)?;
     let mut documents = Vec::new();
     for (id, shard) in census.shards_with(|_| true) {
-        let (totals, name, host) = (census.totals(Some(id), |_| true), shard.name.as_str(), shard.address.as_str());
+        let (totals, name, host) = (census.totals(Some(id), |_| true), shard.name.as_str(), &*shard.address());
         let mut document =
             rawdoc! { "ns": namespace.as_str(), "shard": name, "host": host, "localTime": DateTime::now() };
         if let Some(scale) = scale {

@@ -106,9 +106,8 @@ impl Writing<'_> {
         inserted: &mut Inserted,
     ) -> Result<ClusterTime> {
         let attempt = self.router.clock.tick();
-        let ask = |(shard, scope)| async move {
-            self.router.routing.ask_shard(shard, Lane::Quick, &Recall { scope, retry, attempt }).await
-        };
+        let ask =
+            |(shard, scope)| async move { self.ask_shard(shard, Lane::Quick, &Recall { scope, retry, attempt }).await };
         let asked: Vec<_> = route(collection, RangeSet::all()).into_iter().map(ask).collect();
         let stored: BTreeSet<u32> = try_join_all(asked).await?.into_iter().flatten().collect();
         inserted.count += pending.extract_if(.., |(number, _)| stored.contains(number)).count();
@@ -206,7 +205,7 @@ impl Writing<'_> {
             let lane = if list.size() > QUICK_BYTES_MAX { Lane::Bulk } else { Lane::Quick };
             let (collection, retry, documents) = (collection.spec.id, self.retry, list.finish());
             let request = Insert { collection, retry, ordered, numbers, documents, reservation, attempt };
-            self.router.routing.ask_shard(shard, lane, &request).await.unwrap_or_else(|error| {
+            self.ask_shard(shard, lane, &request).await.unwrap_or_else(|error| {
                 let failed = request.numbers.iter().take(if ordered { 1 } else { usize::MAX });
                 failed.map(|number| Failure { number: *number, error: error.clone() }).collect()
             })

@@ -4,15 +4,20 @@ mod insert;
 mod modify;
 mod probe;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use shardine_catalog::Namespace;
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use shardine_catalog::{Namespace, ShardId};
 use shardine_protocol::write::Retry;
+use shardine_wire::group::AwaitCopies;
+use shardine_wire::link::Request;
 use shardine_wire::{Error, Result};
 
 use super::Router;
-use super::routing::is_outage;
+use super::routing::{Lane, is_outage, persist};
 pub use insert::Inserted;
 pub use modify::Task;
 
@@ -24,9 +29,26 @@ pub struct Writing<'a> {
     /// Nothing after the first failure is done.
     pub is_ordered: bool,
     pub deadline: Option<Instant>,
+    /// For a write concern that is a number: what it asks, and the shards that have been sent a part of the write.
+    pub copies: Option<(AwaitCopies, Mutex<BTreeSet<ShardId>>)>,
 }
 
 impl Writing<'_> {
+    fn ask_shard<R: Request>(&self, shard: ShardId, lane: Lane, request: &R) -> impl Future<Output = Result<R::Reply>> {
+        if let Some((_, involved)) = &self.copies {
+            involved.lock().insert(shard);
+        }
+        self.router.routing.ask_shard(shard, lane, request)
+    }
+
+    /// Waits for the write concern, once the write is done. An error says that it was not met.
+    pub async fn await_copies(&self) -> Result<()> {
+        let Some((request, involved)) = &self.copies else { return Ok(()) };
+        let shards = involved.lock().clone();
+        let wait = |shard| persist(move || self.router.routing.ask_shard(shard, Lane::Quick, request));
+        Box::pin(try_join_all(shards.into_iter().map(wait))).await.map(drop)
+    }
+
     /// What is left of a batch fails with `error`. An outage fails a retryable write whole, so that the driver retries.
     fn give_up(&self, error: Error) -> Result<Error> {
         if self.retry.is_some() && is_outage(&error) { Err(error) } else { Ok(error) }

@@ -254,10 +254,8 @@ impl Writing<'_> {
                 request.statements.push((scope, running.task.statement.clone()));
             }
         }
-        let asked: Vec<_> = requests
-            .iter()
-            .map(|(shard, (_, request))| self.router.routing.ask_shard(*shard, Lane::Quick, request))
-            .collect();
+        let asked: Vec<_> =
+            requests.iter().map(|(shard, (_, request))| self.ask_shard(*shard, Lane::Quick, request)).collect();
         let replies = join_all(asked).await;
 
         let mut refusal = None;

@@ -24,7 +24,7 @@ impl Writing<'_> {
         let ask = |(shard, scope): &(ShardId, Scope)| {
             let (scope, selection) = (scope.clone(), statement.selection.clone());
             let (shard, probe) = (*shard, Probe { scope, selection, retry, time_limit: time_left(self.deadline) });
-            async move { self.router.routing.ask_shard(shard, Lane::Quick, &probe).await }
+            async move { self.ask_shard(shard, Lane::Quick, &probe).await }
         };
         let asked: Vec<_> = parts.iter().map(ask).collect();
         let mut candidates = Vec::new();

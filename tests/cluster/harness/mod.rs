@@ -1,6 +1,7 @@
 //! What the tests share: processes, clusters, clients and seeds.
 
 mod cluster;
+mod node;
 mod process;
 mod proxy;
 mod router;
@@ -11,13 +12,14 @@ mod writers;
 
 use std::time::Duration;
 
-pub use cluster::{Cluster, Node, shard_name};
+pub use cluster::{Cluster, Group, shard_name};
+pub use node::Node;
 pub use process::shardine;
-pub use proxy::Proxy;
+pub use proxy::{Cuts, OUTSIDE, Proxy};
 pub use router::{DATABASE, Router, assert_same, code_name, documents_in, integer, namespace, numbered};
 pub use seed::Seeded;
-pub use up::{Up, up_arguments};
-pub use wire::{Connection, OP_MSG, int_at, message, op_msg};
+pub use up::{Up, child_id, up_arguments};
+pub use wire::{Connection, OP_MSG, http_get, int_at, message, op_msg};
 pub use writers::{WRITTEN_KEYS, Writers};
 
 /// Only turns a hang into a failure. Nothing should come near it, even on a busy machine.

@@ -22,8 +22,8 @@ pub fn shardine(arguments: &[impl AsRef<str>]) -> Command {
 }
 
 impl Process {
-    pub fn start(name: &str, arguments: &[impl AsRef<str>]) -> Process {
-        let mut child = shardine(arguments).spawn().unwrap();
+    pub fn start(name: &str, command: &mut Command) -> Process {
+        let mut child = command.spawn().unwrap();
         let (name, mut log) = (name.to_owned(), BufReader::new(child.stderr.take().unwrap()).lines());
         // Printed from here, the log is shown only if the test fails.
         tokio::spawn(async move {
@@ -45,9 +45,13 @@ impl Process {
         }
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
+    }
+
     /// Ctrl-C.
     pub async fn interrupt(mut self) -> ExitStatus {
-        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
+        self.signal(Signal::INT);
         bounded("a clean stop", self.child.wait()).await.unwrap()
     }
 

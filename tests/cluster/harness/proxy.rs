@@ -1,17 +1,27 @@
 //! A loopback proxy that gives a process one address across restarts, and lets a test hold its messages back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bson::RawDocument;
 use parking_lot::Mutex;
+use shardine_replica::{FIRST_PEER_TAG, Route};
+use shardine_wire::group::MemberId;
+use shardine_wire::link::decode;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::wire::{BODY_OFFSET, int_at, read_message};
+
+/// Every caller that is not a member of the callee's own group.
+pub const OUTSIDE: MemberId = MemberId::MAX;
+
+/// Messages from the first of a pair to the second are held up until the pair is taken out, as TCP would hold them.
+pub type Cuts = watch::Sender<HashSet<(MemberId, MemberId)>>;
 
 pub struct Proxy {
     pub address: String,
@@ -22,6 +32,15 @@ pub struct Proxy {
 struct Shared {
     target: watch::Sender<Option<String>>,
     tap: Mutex<Option<Tap>>,
+    cuts: Cuts,
+    member: AtomicU64,
+}
+
+/// What the two directions of a connection share.
+struct Conversation {
+    /// The tag of each unanswered request.
+    tags: HashMap<i32, u8>,
+    caller: MemberId,
 }
 
 #[derive(Clone)]
@@ -48,9 +67,10 @@ impl Held {
 }
 
 impl Proxy {
-    pub async fn start() -> Proxy {
+    pub async fn start(cuts: Cuts) -> Proxy {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, shared) = (listener.local_addr().unwrap().to_string(), Arc::<Shared>::default());
+        let (address, shared) =
+            (listener.local_addr().unwrap().to_string(), Arc::new(Shared { cuts, ..Shared::default() }));
         let accepting = shared.clone();
         tokio::spawn(async move {
             loop {
@@ -63,6 +83,10 @@ impl Proxy {
     /// New connections wait while there is no target, as they do under `shardine up`.
     pub fn point_at(&self, target: Option<String>) {
         self.shared.target.send_replace(target);
+    }
+
+    pub fn stand_for(&self, member: MemberId) {
+        self.shared.member.store(member, Relaxed);
     }
 
     /// Hands over the requests with these tags, and their replies, for as long as `held` has a receiver.
@@ -78,28 +102,30 @@ impl Shared {
         caller.set_nodelay(true)?;
         callee.set_nodelay(true)?;
         let ((requests, to_caller), (replies, to_callee)) = (caller.split(), callee.split());
-        let tags = Mutex::default();
+        let talk = Mutex::new(Conversation { tags: HashMap::new(), caller: OUTSIDE });
         tokio::select! {
-            outcome = self.pump(requests, to_callee, &tags, false) => outcome,
-            outcome = self.pump(replies, to_caller, &tags, true) => outcome,
+            outcome = self.pump(requests, to_callee, &talk, false) => outcome,
+            outcome = self.pump(replies, to_caller, &talk, true) => outcome,
         }
     }
 
-    /// `tags` has the tag of each unanswered request.
     async fn pump(
         &self,
         from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,
-        tags: &Mutex<HashMap<i32, u8>>,
+        talk: &Mutex<Conversation>,
         is_reply: bool,
     ) -> io::Result<()> {
         let mut from = BufReader::new(from);
         loop {
             let message = read_message(&mut from).await?;
             let tagged = payload_of(&message).and_then(|payload| match is_reply {
-                true => Some((tags.lock().remove(&int_at(&message, 8))?, payload)),
+                true => Some((talk.lock().tags.remove(&int_at(&message, 8))?, payload)),
                 false => {
-                    tags.lock().insert(int_at(&message, 4), payload[0]);
+                    talk.lock().tags.insert(int_at(&message, 4), payload[0]);
+                    if payload[0] >= FIRST_PEER_TAG {
+                        talk.lock().caller = decode::<Route>(&payload[1..]).unwrap().from;
+                    }
                     Some((payload[0], &payload[1..]))
                 }
             });
@@ -111,6 +137,9 @@ impl Shared {
                     return Ok(());
                 }
             }
+            let (caller, callee) = (talk.lock().caller, self.member.load(Relaxed));
+            let way = if is_reply { (callee, caller) } else { (caller, callee) };
+            _ = self.cuts.subscribe().wait_for(|cuts| !cuts.contains(&way)).await;
             to.write_all(&message).await?;
         }
     }

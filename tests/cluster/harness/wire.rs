@@ -34,6 +34,15 @@ pub fn op_msg(flags: u32, body: &Document, rest: &[u8]) -> Vec<u8> {
     message(OP_MSG, &[&flags.to_le_bytes(), &[0], &body.to_vec().unwrap(), rest])
 }
 
+/// The status code and the body.
+pub async fn http_get(url: &str) -> (u16, String) {
+    let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    stream.write_all(format!("GET /{path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    bounded(url, stream.read_to_string(&mut response)).await.unwrap();
+    (response.split(' ').nth(1).unwrap().parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+}
+
 pub struct Connection(TcpStream);
 
 impl Connection {

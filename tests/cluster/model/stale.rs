@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use shardine_protocol::admin::ReadCatalog;
+use shardine_wire::group::Header;
 use shardine_wire::link::{Request, decode};
 use tokio::sync::{mpsc, watch};
 
@@ -21,7 +22,7 @@ pub struct StaleRouter {
 
 impl StaleRouter {
     pub async fn start(cluster: &Cluster) -> StaleRouter {
-        let (proxy, (sender, mut messages)) = (Proxy::start().await, mpsc::unbounded_channel());
+        let (proxy, (sender, mut messages)) = (Proxy::start(Default::default()).await, mpsc::unbounded_channel());
         proxy.point_at(Some(cluster.config.proxy.address.clone()));
         proxy.intercept(&[ReadCatalog::TAG], sender);
         let (hears, refreshes) = (watch::Sender::new(true), Arc::<AtomicU64>::default());
@@ -34,7 +35,7 @@ impl StaleRouter {
                         _ = hearing.wait_for(|hears| *hears).await;
                         drop(held);
                     });
-                } else if decode::<ReadCatalog>(&held.payload).unwrap().watcher.is_none() {
+                } else if decode::<(Header, ReadCatalog)>(&held.payload).unwrap().1.watcher.is_none() {
                     counted.fetch_add(1, Ordering::Relaxed);
                 }
             }

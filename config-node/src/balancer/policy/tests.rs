@@ -33,8 +33,11 @@ impl Simulation {
     /// Each of `chunks` is a shard's number and a size.
     fn new(shards: u16, chunks: impl IntoIterator<Item = (u16, u64)>) -> Simulation {
         let shard = |number| {
-            let (address, added, zones) = Default::default();
-            (ShardId(number), Shard { name: format!("shard{number}"), address, added, zones, draining: false })
+            let (members, added, zones) = Default::default();
+            (
+                ShardId(number),
+                Shard { name: format!("shard{number}"), group: 0, members, added, zones, draining: false },
+            )
         };
         let chunks = chunks.into_iter().map(|(shard, bytes)| ChunkLoad { shard: ShardId(shard), bytes, zone: None });
         let cluster = Cluster { shards: (0..shards).map(shard).collect(), ..Cluster::default() };

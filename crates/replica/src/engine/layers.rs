@@ -11,6 +11,7 @@ use lsm_tree::{AbstractTree, InternalValue, SeqNo, Table, Tree};
 use shardine_wire::{ClusterTime, Result};
 
 use super::engine_error;
+use super::generations::Directory;
 use super::memtable::Memtable;
 use super::merge::{Merge, Row, Rows};
 use crate::Slice;
@@ -23,6 +24,8 @@ type Run = Arc<[Table]>;
 pub(super) struct Layers {
     pub memtables: Vec<Arc<Memtable>>,
     pub runs: Vec<Run>,
+    /// Where the tables' files are.
+    pub directory: Arc<Directory>,
 }
 
 pub(super) fn runs_of(tree: &Tree) -> Vec<Run> {

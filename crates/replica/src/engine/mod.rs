@@ -4,6 +4,8 @@
 //! the tables hold after a crash is the state after some whole entry, and replay starts from there.
 
 mod garbage;
+mod generations;
+mod image;
 mod inserter;
 mod layers;
 mod memtable;
@@ -11,28 +13,31 @@ mod merge;
 mod snapshot;
 mod workers;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use lsm_tree::config::{BlockSizePolicy, CompressionPolicy, HashRatioPolicy, PinningPolicy, RestartIntervalPolicy};
-use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SequenceNumberCounter, Tree};
-use parking_lot::Mutex;
+use lsm_tree::{AbstractTree, AnyTree, Cache, Config, SequenceNumberCounter, TableId, Tree};
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use shardine_wire::{ClusterTime, Error, Result, bail, error};
 use tokio::sync::watch;
 
-use crate::folder::{Folder, create_directory};
 use crate::health::Health;
 use crate::keys;
 use crate::limits::Limits;
 use crate::raft::{LogId, Membership};
 use garbage::SharedGarbage;
+use generations::Directory;
+pub(crate) use generations::Generations;
+pub(crate) use image::Image;
 use inserter::Inserter;
+pub(crate) use inserter::Pen;
 use layers::{Layers, runs_of};
 use snapshot::Readers;
 pub use snapshot::{HistoryPin, Snapshot};
 use workers::Backlog;
-pub(crate) use workers::Workers;
 
 /// Filled as blocks are read.
 const BLOCK_CACHE_BYTES: u64 = 256 << 20;
@@ -61,6 +66,13 @@ pub(crate) struct Applied {
     pub horizon: ClusterTime,
 }
 
+impl Applied {
+    fn stored_in(layers: &Layers) -> Result<Applied> {
+        let stored = layers.get(keys::APPLIED, ClusterTime::default())?;
+        Ok(stored.map(|value| postcard::from_bytes(&value)).transpose()?.unwrap_or_default())
+    }
+}
+
 pub(crate) struct Engine {
     tree: Tree,
     /// Numbers the flushes, by which a compaction knows the newer of two values. The tree draws from it too.
@@ -72,20 +84,18 @@ pub(crate) struct Engine {
     sealed_memtables: AtomicUsize,
     first_level_runs: AtomicUsize,
     flushed: watch::Sender<Applied>,
+    /// Shared by whoever writes tables, so that taking it alone finds none half written.
+    writing_tables: RwLock<()>,
+    /// Every table that readers have been shown. Any other file is left from a write that failed.
+    shown_tables: Mutex<HashSet<TableId>>,
     limits: Limits,
     health: Arc<Health>,
 }
 
 impl Engine {
-    pub fn open(folder: &Folder, limits: Limits, health: Arc<Health>) -> Result<Engine> {
-        let path = folder.engine();
-        // A tree that cannot find its manifest would start afresh over its tables. The log is created after the tree.
-        if !path.join(lsm_tree::file::CURRENT_VERSION_FILE).exists() && folder.log().exists() {
-            bail!(InternalError, "its engine has no manifest");
-        }
-        create_directory(&path)?;
+    fn open(directory: Arc<Directory>, limits: Limits, health: Arc<Health>) -> Result<Engine> {
         let (seqno, garbage) = (SequenceNumberCounter::default(), Arc::new(SharedGarbage::default()));
-        let config = Config::new(path, seqno.clone(), SequenceNumberCounter::default())
+        let config = Config::new(&directory.path, seqno.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(Cache::with_capacity_bytes(BLOCK_CACHE_BYTES)))
             .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
             .data_block_restart_interval_policy(RestartIntervalPolicy::all(1))
@@ -101,9 +111,8 @@ impl Engine {
         };
         seqno.set(tree.get_highest_persisted_seqno().map_or(1, |highest| highest + 1));
 
-        let layers = Layers { memtables: vec![Arc::default()], runs: runs_of(&tree) };
-        let applied = layers.get(keys::APPLIED, ClusterTime::default())?;
-        let applied: Applied = applied.map(|value| postcard::from_bytes(&value)).transpose()?.unwrap_or_default();
+        let layers = Layers { memtables: vec![Arc::default()], runs: runs_of(&tree), directory };
+        let applied = Applied::stored_in(&layers)?;
         garbage.trim_history(applied.horizon);
         for marker in layers.scan(&[keys::DISCARDED][..]..&[keys::DISCARDED + 1][..], applied.time, false) {
             keys::discarded_prefix(&marker?.0).into_iter().for_each(|prefix| garbage.add(prefix));
@@ -114,6 +123,8 @@ impl Engine {
             sealed_memtables: AtomicUsize::new(0),
             first_level_runs: AtomicUsize::new(tree.l0_run_count()),
             backlog: Backlog::default(),
+            writing_tables: RwLock::default(),
+            shown_tables: Mutex::new(tree.current_version().iter_tables().map(|table| table.id()).collect()),
             flushed: watch::Sender::new(applied),
             tree,
             seqno,
@@ -136,11 +147,8 @@ impl Engine {
         self.flushed.borrow().clone()
     }
 
-    /// The receiver starts out changed, as a flush may have come before it.
     pub fn watch_flushed(&self) -> watch::Receiver<Applied> {
-        let mut receiver = self.flushed.subscribe();
-        receiver.mark_changed();
-        receiver
+        self.flushed.subscribe()
     }
 
     pub fn has_room(&self) -> bool {
@@ -157,6 +165,9 @@ impl Engine {
 fn engine_error(error: lsm_tree::Error) -> Error {
     match error {
         lsm_tree::Error::Io(error) => Error::from(error).context("storage engine"),
+        error @ (lsm_tree::Error::ChecksumMismatch { .. } | lsm_tree::Error::InvalidHeader(_)) => {
+            error!(InternalError, "storage engine: a block on disk is corrupt: {error}")
+        }
         error => error!(InternalError, "storage engine: {error}"),
     }
 }

@@ -35,6 +35,10 @@ impl Snapshot {
         Ok(pairs.map(|pair| pair.and_then(|(key, value)| HistoryEntry::decode(&key, value))))
     }
 
+    pub(super) fn layers(&self) -> &Layers {
+        &self.0.layers
+    }
+
     /// A later `time` than its own shows batches in flight too.
     #[inline]
     pub(crate) fn get_at(&self, key: &[u8], time: ClusterTime) -> Result<Option<Slice>> {

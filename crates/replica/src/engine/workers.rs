@@ -1,6 +1,7 @@
 //! The threads that flush and compact. They are two, so that a long compaction never holds up a flush.
 
 use std::collections::VecDeque;
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::JoinHandle;
@@ -23,6 +24,9 @@ const KEEP_ONLY_LATEST: SeqNo = SeqNo::MAX;
 
 /// How often to look again while snapshots hold memtables or tables that are otherwise finished with.
 const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The pause before a flush or a compaction that met a full disk is tried again.
+const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Backlog {
@@ -47,6 +51,14 @@ impl Backlog {
         self.update(|work| work.retired.push(layers));
     }
 
+    /// Freeing a memtable or deleting a table takes long. Holding layers until last makes that happen here.
+    fn release_retired(&self) {
+        let unread: Vec<_> = self.work.lock().retired.extract_if(.., |layers| Arc::strong_count(layers) == 1).collect();
+        for layers in unread.into_iter().filter_map(Arc::into_inner) {
+            layers.memtables.into_iter().filter_map(Arc::into_inner).for_each(Memtable::free);
+        }
+    }
+
     pub fn request_compaction(&self) {
         self.update(|work| work.compact = true);
     }
@@ -57,7 +69,7 @@ impl Backlog {
     }
 }
 
-pub(crate) struct Workers {
+pub(super) struct Workers {
     engine: Arc<Engine>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -93,34 +105,38 @@ impl Drop for Workers {
 }
 
 fn run_flushes(engine: &Engine) -> Result<()> {
-    // Freeing a memtable or deleting a table takes long. Holding layers until last makes that happen here.
-    let mut retired: Vec<Arc<Layers>> = Vec::new();
     loop {
         let mut work = engine.backlog.work.lock();
-        let idle = |work: &mut Work| work.sealed.is_empty() && work.retired.is_empty() && !work.stop;
-        if retired.is_empty() {
-            engine.backlog.changed.wait_while(&mut work, idle);
+        let is_idle = |work: &mut Work| work.sealed.is_empty() && !work.stop;
+        if work.retired.is_empty() {
+            engine.backlog.changed.wait_while(&mut work, |work| is_idle(work) && work.retired.is_empty());
         } else {
-            engine.backlog.changed.wait_while_for(&mut work, idle, RELEASE_INTERVAL);
+            engine.backlog.changed.wait_while_for(&mut work, is_idle, RELEASE_INTERVAL);
         }
         if work.stop {
             return Ok(());
         }
-        retired.append(&mut work.retired);
         let sealed = work.sealed.pop_front();
         drop(work);
 
         if let Some((memtable, applied)) = sealed {
-            engine.flush(memtable, &applied)?;
+            let flush = || {
+                if engine.is_disk_full() {
+                    engine.backlog.release_retired();
+                    return Ok(false);
+                }
+                engine.flush(memtable.clone(), &applied).map(|()| true)
+            };
+            if !engine.write_when_room(flush)? {
+                return Ok(());
+            }
             engine.garbage.trim_history(applied.horizon);
             engine.sealed_memtables.fetch_sub(1, SeqCst);
             engine.health.announce_room();
             engine.flushed.send_replace(applied);
             engine.backlog.request_compaction();
         }
-        for layers in retired.extract_if(.., |layers| Arc::strong_count(layers) == 1).filter_map(Arc::into_inner) {
-            layers.memtables.into_iter().filter_map(Arc::into_inner).for_each(Memtable::free);
-        }
+        engine.backlog.release_retired();
     }
 }
 
@@ -136,8 +152,15 @@ fn run_compactions(engine: &Engine) -> Result<()> {
         drop(work);
 
         let before = engine.tree.current_version().id();
-        engine.drop_garbage_tables()?;
-        engine.tree.compact(strategy.clone(), KEEP_ONLY_LATEST).map_err(engine_error)?;
+        engine.write_when_room(|| {
+            // Dropping a collection is the way to make room, so this much goes on when the disk is full.
+            engine.drop_garbage_tables()?;
+            if engine.is_disk_full() {
+                engine.adopt_tables(|_| {});
+                return Ok(false);
+            }
+            engine.tree.compact(strategy.clone(), KEEP_ONLY_LATEST).map(|()| true).map_err(engine_error)
+        })?;
         if engine.tree.current_version().id() != before {
             engine.adopt_tables(|_| {});
             engine.health.announce_room();
@@ -147,26 +170,71 @@ fn run_compactions(engine: &Engine) -> Result<()> {
 }
 
 impl Engine {
+    fn is_disk_full(&self) -> bool {
+        self.health.reserve.is_spent()
+    }
+
+    /// Repeats `write` for as long as it lacks room on the disk, or returns false.
+    /// The result is false if the threads were stopped first.
+    fn write_when_room(&self, write: impl Fn() -> Result<bool>) -> Result<bool> {
+        loop {
+            let outcome = {
+                let _writing = self.writing_tables.read();
+                write()
+            };
+            if self.health.ran_out(&outcome) {
+                self.remove_unfinished_tables()?;
+            } else if outcome? {
+                return Ok(true);
+            }
+            let mut work = self.backlog.work.lock();
+            self.backlog.changed.wait_while_for(&mut work, |work| !work.stop, FULL_DISK_PAUSE);
+            if work.stop {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// The tree would leave them until it is next opened.
+    fn remove_unfinished_tables(&self) -> Result<()> {
+        let _alone = self.writing_tables.write();
+        self.adopt_tables(|_| {});
+        let (shown, snapshot) = (self.shown_tables.lock(), self.snapshot());
+        for file in fs::read_dir(snapshot.layers().directory.path.join(lsm_tree::file::TABLES_FOLDER))? {
+            let file = file?;
+            if file.file_name().to_str().and_then(|id| id.parse().ok()).is_some_and(|id| !shown.contains(&id)) {
+                fs::remove_file(file.path())?;
+            }
+        }
+        Ok(())
+    }
+
     /// Writes the oldest memtable as tables, and puts them in its place.
     fn flush(&self, memtable: Arc<Memtable>, applied: &Applied) -> Result<()> {
-        let (seqno, mut pacer) = (self.seqno.next(), Pacer::default());
         let progress = (keys::APPLIED.into(), Some(postcard::to_stdvec(applied)?.into()));
-        let rows = std::iter::once(progress).chain(memtable.scan(&[], keys::END, applied.time, false));
-        let stored = rows.map(|(key, value): Row| {
+        self.write_tables(std::iter::once(progress).chain(memtable.scan(&[], keys::END, applied.time, false)).map(Ok))?;
+        self.adopt_tables(|layers| drop(layers.memtables.pop()));
+        Ok(())
+    }
+
+    /// Adds the rows to the tree as its newest tables, all of them or none.
+    pub(super) fn write_tables(&self, rows: impl Iterator<Item = Result<Row>>) -> Result<()> {
+        let (seqno, mut pacer) = (self.seqno.next(), Pacer::default());
+        let stored = rows.map(|row| {
             pacer.step();
+            let (key, value) = row.map_err(std::io::Error::other)?;
             let kind = if value.is_some() { ValueType::Value } else { ValueType::Tombstone };
             Ok(InternalValue::from_components(key, value.unwrap_or_default(), seqno, kind))
         });
         let (tables, _) = self.tree.flush_to_tables(stored).map_err(engine_error)?.unwrap_or_default();
-        self.tree.register_tables(&tables, None, None, &[], KEEP_ONLY_LATEST).map_err(engine_error)?;
-        self.adopt_tables(|layers| drop(layers.memtables.pop()));
-        Ok(())
+        self.tree.register_tables(&tables, None, None, &[], KEEP_ONLY_LATEST).map_err(engine_error)
     }
 
     fn adopt_tables(&self, also: impl FnOnce(&mut Layers)) {
         // Both threads come here, and neither may replace the tree's tables with an older list.
         let _adopting = self.tree.get_flush_lock();
         let runs = runs_of(&self.tree);
+        self.shown_tables.lock().extend(runs.iter().flat_map(|run| run.iter()).map(|table| table.id()));
         self.first_level_runs.store(self.tree.l0_run_count(), SeqCst);
         self.change_layers(|layers| {
             layers.runs = runs;

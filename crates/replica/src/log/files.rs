@@ -2,18 +2,19 @@
 
 use std::collections::VecDeque;
 use std::fs;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use shardine_wire::{Result, bail};
 
 use super::Record;
+use super::archive::Archive;
 use super::segment::{self, Segment};
 use crate::folder::{Folder, create_directory, sync_parent};
 use crate::raft::{LogId, Vote};
 
 pub(super) struct Files {
-    folder: Arc<Folder>,
+    _locked: Arc<Folder>,
+    archive: Arc<Archive>,
     segment_bytes: u64,
     /// Oldest first.
     finished: VecDeque<Finished>,
@@ -50,7 +51,12 @@ impl Summary {
 
 impl Files {
     /// Replays every record in order, and cuts off a torn tail.
-    pub fn recover(folder: Arc<Folder>, segment_bytes: u64, mut replay: impl FnMut(Record)) -> Result<Files> {
+    pub fn recover(
+        folder: Arc<Folder>,
+        archive: Arc<Archive>,
+        segment_bytes: u64,
+        mut replay: impl FnMut(Record),
+    ) -> Result<Files> {
         create_directory(&folder.log())?;
         let mut numbers = Vec::new();
         for file in fs::read_dir(folder.log())? {
@@ -64,8 +70,9 @@ impl Files {
 
         let (mut summary, mut finished) = (Summary::default(), VecDeque::new());
         let mut read = |summary: &mut Summary, number, is_last| {
-            let path = segment_path(&folder, number);
+            let path = archive.path(number);
             let each = |record| {
+                archive.note(number, &record);
                 summary.add(&record);
                 replay(record);
             };
@@ -77,38 +84,39 @@ impl Files {
             finished.push_back(Finished { number, bytes, highest_index: summary.highest_index });
         }
         let active_number = last.unwrap_or(1);
-        let path = segment_path(&folder, active_number);
+        let path = archive.path(active_number);
         let active = match last {
             Some(number) => Segment::resume(&path, read(&mut summary, number, true)?)?,
             None => Segment::create(&path, &[])?,
         };
-        Ok(Files { folder, segment_bytes, finished, active, active_number, summary })
+        Ok(Files { _locked: folder, archive, segment_bytes, finished, active, active_number, summary })
     }
 
-    /// The records are durable on return.
+    /// The records are durable on return. After a full disk, this may be repeated.
     pub fn append(&mut self, records: &[Record]) -> Result<()> {
-        records.iter().for_each(|record| self.summary.add(record));
+        for record in records {
+            self.summary.add(record);
+            self.archive.note(self.active_number, record);
+        }
         self.active.append(records)
     }
 
-    /// Starts a segment if the active one is full, and deletes those that are wholly purged.
+    /// Starts a segment if the active one is full, and deletes those that are wholly purged. It too may be repeated.
     pub fn turn_over(&mut self) -> Result<()> {
         if self.active.used_bytes() >= self.segment_bytes {
             self.active.trim()?;
             let Summary { vote, purged, highest_index } = self.summary;
-            self.finished.push_back(Finished {
-                number: self.active_number,
-                bytes: self.active.used_bytes(),
-                highest_index,
-            });
             // Each segment repeats these, so that those before it can go.
             let opening: Vec<_> = vote.map(Record::Vote).into_iter().chain(purged.map(Record::Purge)).collect();
+            let next = Segment::create(&self.archive.path(self.active_number + 1), &opening)?;
+            let bytes = std::mem::replace(&mut self.active, next).used_bytes();
+            self.finished.push_back(Finished { number: self.active_number, bytes, highest_index });
             self.active_number += 1;
-            self.active = Segment::create(&segment_path(&self.folder, self.active_number), &opening)?;
         }
         let purged_index = self.summary.purged.map(|log_id| log_id.index);
         while let Some(oldest) = self.finished.pop_front_if(|oldest| Some(oldest.highest_index) <= purged_index) {
-            let path = segment_path(&self.folder, oldest.number);
+            let path = self.archive.path(oldest.number);
+            self.archive.forget(oldest.number);
             fs::remove_file(&path)?;
             // One at a time, so that a power loss leaves no gap among the numbers.
             sync_parent(&path)?;
@@ -125,8 +133,4 @@ impl Files {
     pub fn disk_bytes(&self) -> u64 {
         self.active.file_bytes() + self.finished.iter().map(|segment| segment.bytes).sum::<u64>()
     }
-}
-
-fn segment_path(folder: &Folder, number: u64) -> PathBuf {
-    folder.log().join(format!("{number:012}.log"))
 }

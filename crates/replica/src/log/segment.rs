@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crc32c::{crc32c, crc32c_append};
-use shardine_wire::{Result, bail, error};
+use shardine_wire::{Error, Result, bail, error};
 
 use super::Record;
 use crate::folder::{check_version, write_atomically};
@@ -69,6 +69,7 @@ impl Segment {
     }
 
     pub fn append(&mut self, records: &[Record]) -> Result<()> {
+        self.buffer.clear();
         encode_frame(records, self.end, &mut self.buffer)?;
         let frame_bytes = self.buffer.len();
         let frame_end = self.end.bytes + frame_bytes as u64;
@@ -76,7 +77,7 @@ impl Segment {
             self.buffer.resize(frame_bytes + frame_end.clamp(MIN_PADDING_BYTES, MAX_PADDING_BYTES) as usize, 0);
         }
         self.file.write_all_at(&self.buffer, self.end.bytes)?;
-        self.file.sync_data()?;
+        self.file.sync_data().map_err(failed_sync)?;
         self.file_bytes = self.file_bytes.max(self.end.bytes + self.buffer.len() as u64);
         self.end.bytes = frame_end;
         self.buffer.clear();
@@ -88,7 +89,7 @@ impl Segment {
     pub fn trim(&mut self) -> Result<()> {
         self.file.set_len(self.end.bytes)?;
         self.file_bytes = self.end.bytes;
-        Ok(self.file.sync_all()?)
+        self.file.sync_all().map_err(failed_sync)
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -98,6 +99,11 @@ impl Segment {
     pub fn file_bytes(&self) -> u64 {
         self.file_bytes
     }
+}
+
+/// Never taken for a full disk: the system may have dropped the data, so a second sync could succeed without it.
+fn failed_sync(cause: std::io::Error) -> Error {
+    error!(InternalError, "a sync failed: {cause}")
 }
 
 /// Passes on each record. Only the last segment may have anything after its frames.

@@ -8,6 +8,7 @@ use shardine_wire::Result;
 use tempfile::TempDir;
 
 use super::Record;
+use super::archive::Archive;
 use super::files::Files;
 use crate::folder::Folder;
 
@@ -34,7 +35,8 @@ impl Disk {
 
     fn recover(&self) -> Result<(Files, Vec<u64>)> {
         let (folder, mut numbers) = (Arc::new(Folder::open(self.directory.path(), "shard")?), Vec::new());
-        let files = Files::recover(folder, self.segment_bytes, |record| {
+        let archive = Arc::new(Archive::new(folder.log()));
+        let files = Files::recover(folder, archive, self.segment_bytes, |record| {
             let Record::Truncate(number) = record else { panic!("a record that was never written") };
             numbers.push(number);
         })?;

@@ -9,26 +9,32 @@ use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, SnapshotMeta};
-use shardine_wire::{Clock, Error};
+use parking_lot::Mutex;
+use shardine_wire::Clock;
 
+use super::freshness::Freshness;
+use super::transfer::Transferred;
 use super::{Entry, LogId, Membership, Types};
-use crate::engine::{Applied, Engine};
+use crate::engine::{Applied, Engine, Generations};
 
 pub(crate) struct StateMachine {
-    engine: Arc<Engine>,
+    pub(super) freshness: Arc<Mutex<Freshness>>,
+    engines: Arc<Generations>,
     applied: Applied,
     clock: Arc<Clock>,
 }
 
 impl StateMachine {
-    pub fn new(engine: Arc<Engine>, clock: Arc<Clock>) -> StateMachine {
-        let applied = engine.flushed();
+    pub fn new(engines: Arc<Generations>, clock: Arc<Clock>) -> StateMachine {
+        let applied = engines.current().flushed();
         clock.observe(applied.clock);
-        StateMachine { engine, applied, clock }
+        StateMachine { freshness: Arc::default(), engines, applied, clock }
     }
 
     /// Returns whether the entry took effect.
     async fn apply_entry(&mut self, entry: Entry) -> bool {
+        let engine = self.engines.current();
+        engine.follow(Some(entry.log_id.leader_id));
         self.applied.log_id = Some(entry.log_id);
         match entry.payload {
             EntryPayload::Blank => {}
@@ -39,7 +45,7 @@ impl StateMachine {
                 self.applied.first_time.get_or_insert(proposal.time);
                 self.applied.time = proposal.time;
                 self.applied.clock = self.applied.clock.max(proposal.clock);
-                self.engine.apply(&proposal, &mut self.applied).await;
+                engine.apply(&proposal, &mut self.applied).await;
             }
         }
         true
@@ -47,14 +53,14 @@ impl StateMachine {
 
     /// Hands all that is applied to the flush thread, and returns the last entry of it.
     pub fn seal(&mut self) -> Option<LogId> {
-        self.engine.flush_applied(&mut self.applied);
+        self.engines.current().flush_applied(&mut self.applied);
         self.applied.log_id
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = ();
-    type SnapshotBuilder = Arc<Engine>;
+    type SnapshotData = Transferred;
+    type SnapshotBuilder = Flush;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
         Ok((self.applied.log_id, self.applied.membership.clone()))
@@ -73,25 +79,56 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> Arc<Engine> {
-        self.engine.clone()
+    /// Raft forces one only as it starts, when its log ends before what is applied.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<Flush> {
+        let engine = self.engines.current();
+        let awaited = if force && engine.flushed().log_id < self.applied.log_id { self.seal() } else { None };
+        Some(Flush { engine, awaited })
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, (): ()) -> io::Result<()> {
-        Err(io::Error::other(Error::unsupported("snapshot transfer between members")))
+    async fn get_snapshot_builder(&mut self) -> Flush {
+        Flush { engine: self.engines.current(), awaited: None }
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
-        let snapshot = self.engine.build_snapshot().await?;
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, data: Transferred) -> io::Result<()> {
+        // Compaction may have removed what only later entries drop, so there are no reads until those are applied.
+        *self.freshness.lock() = Freshness::default();
+        let engines = self.engines.clone();
+        let install = crate::blocking(move || match data {
+            Transferred::Flushed(image) => engines.install(engines.stage(image.rows())?),
+            Transferred::Staged(engine) => engines.install(*engine),
+        });
+        install.await.map_err(io::Error::other)?;
+        self.applied = self.engines.current().flushed();
+        self.clock.observe(self.applied.clock);
+        tracing::info!("installed a snapshot");
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Transferred>>> {
+        let snapshot = self.get_snapshot_builder().await.build_snapshot().await?;
         Ok(snapshot.meta.last_log_id.is_some().then_some(snapshot))
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Arc<Engine> {
-    type SnapshotData = ();
+/// What the engine has flushed, once that includes `awaited`.
+pub(crate) struct Flush {
+    engine: Arc<Engine>,
+    awaited: Option<LogId>,
+}
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
-        let Applied { log_id, membership, .. } = self.flushed();
-        Ok(openraft::Snapshot { meta: SnapshotMeta { last_log_id: log_id, last_membership: membership }, snapshot: () })
+impl RaftSnapshotBuilder<Types> for Flush {
+    type SnapshotData = Transferred;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Transferred>> {
+        self.engine
+            .watch_flushed()
+            .wait_for(|flushed| flushed.log_id >= self.awaited)
+            .await
+            .map_err(io::Error::other)?;
+        let image = self.engine.image().map_err(io::Error::other)?;
+        let meta =
+            SnapshotMeta { last_log_id: image.applied.log_id, last_membership: image.applied.membership.clone() };
+        Ok(openraft::Snapshot { meta, snapshot: Transferred::Flushed(image) })
     }
 }

@@ -22,7 +22,7 @@ impl Store {
 
     /// Puts everything so far behind the window, and gives the store its chance to trim.
     fn outlive_window(&mut self) {
-        self.clock.observe(ClusterTime(self.clock.tick().0 + ((HISTORY_WINDOW.as_secs() + 1) << 32)));
+        self.replica.clock.observe(ClusterTime(self.replica.clock.tick().0 + ((HISTORY_WINDOW.as_secs() + 1) << 32)));
         self.fill_memtable();
         self.fill_memtable();
     }
@@ -63,7 +63,7 @@ fn history_behind_the_window_is_refused_also_after_a_restart() {
     let store = Store::open(folder.path()).unwrap();
     assert_eq!(store.times_after(old), Err(Code::SnapshotTooOld));
     assert_eq!(store.times_after(before_recent), Ok(vec![recent]));
-    assert!(store.clock.now() >= recent, "the clock went back");
+    assert!(store.replica.clock.now() >= recent, "the clock went back");
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn pin_keeps_history_until_it_is_dropped() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = Store::open(folder.path()).unwrap();
     let pinned = store.commit_change();
-    let pin = store.replica.pin_history();
+    let pin = store.writer.tenure().pin_history();
     assert_eq!(pin.time(), pinned);
     let later = store.commit_change();
     (0..10).for_each(|_| store.outlive_window());

@@ -1,39 +1,57 @@
 //! Tests of the whole store, each on a runtime with one thread.
 
+#[cfg(target_os = "linux")]
+mod disk;
+#[cfg(target_os = "linux")]
+mod disk_faults;
 mod folder;
+mod group;
 mod history;
+mod ledger;
 mod model;
 mod raft_suite;
 
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use shardine_wire::{Clock, Result};
+use shardine_wire::Result;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::limits::Limits;
-use crate::{Replica, Writer};
+use crate::{Limits, Replica, Settings, Writer};
 
 /// A few batches fill a memtable or a segment.
-const SMALL: Limits = Limits { memtable_bytes: 24 << 10, segment_bytes: 4 << 10 };
+const SMALL: Limits = Limits { memtable_bytes: 24 << 10 };
 
 const ROLE: &str = "shard";
 
-/// The store's tasks run only inside [`Store::wait`], so until then a proposed batch stays in flight.
+fn settings(members: Vec<String>) -> Settings {
+    Settings { role: ROLE, members, founds_alone: true, tags: Default::default(), http_port: 0, limits: SMALL }
+}
+
+/// The time limit only turns a hang into a failure.
+async fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+    let poll = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(90), poll).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// A group of one. Its tasks run only inside [`Store::wait`], so until then a proposed batch stays in flight.
 struct Store {
-    replica: Replica,
+    replica: Arc<Replica>,
     writer: Writer,
-    clock: Arc<Clock>,
     runtime: Runtime,
 }
 
 impl Store {
     fn open(folder: &Path) -> Result<Store> {
         let runtime = Builder::new_current_thread().enable_time().build()?;
-        let clock = Arc::new(Clock::default());
-        let (replica, writer) = runtime.block_on(Replica::open_with(folder, ROLE, clock.clone(), SMALL))?;
-        Ok(Store { replica, writer, clock, runtime })
+        let replica = runtime.block_on(Replica::start(folder, settings(Vec::new())))?;
+        Ok(Store { writer: runtime.block_on(replica.lead())?, replica, runtime })
     }
 
     fn wait<T>(&self, future: impl Future<Output = T>) -> T {
@@ -45,14 +63,19 @@ impl Store {
         self.wait(commit).unwrap();
     }
 
+    fn wait_for_room(&self) -> Result<()> {
+        self.wait(self.writer.tenure().wait_for_room())
+    }
+
     /// Commits enough to seal the memtable.
     fn fill_memtable(&mut self) {
         self.writer.put("~filler", vec![0; SMALL.memtable_bytes]);
         self.commit();
-        self.wait(self.replica.wait_for_room());
+        self.wait_for_room().unwrap();
     }
 
     fn close(self) {
+        self.wait(self.writer.tenure().pipeline.wait_for_all()).unwrap();
         self.wait(self.replica.close()).unwrap();
     }
 

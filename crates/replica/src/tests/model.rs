@@ -119,7 +119,7 @@ impl Model {
             store.wait(commit).unwrap();
             self.acknowledged = time;
         }
-        store.wait(store.replica.wait_for_room());
+        store.wait_for_room().unwrap();
     }
 
     fn check_snapshots(&mut self, store: &Store) {

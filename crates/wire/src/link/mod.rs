@@ -30,6 +30,12 @@ const ENVELOPE_BYTES: usize = 31;
 /// Large enough that one read takes in all the small messages that are waiting.
 const READ_BUFFER_BYTES: usize = 64 * 1024;
 
+/// The payload of a call that asks only for a sign of life, which the link itself answers. No request has this tag.
+const PING: &[u8] = &[0];
+
+/// As a reply's own id, says that the node is stopping and has begun none of the calls that it has not answered.
+const FAREWELL: i32 = -1;
+
 pub trait Request: Serialize + DeserializeOwned + Send + Sync {
     /// Tells the receiver which request follows.
     const TAG: u8;

@@ -1,6 +1,7 @@
 //! The sending half of a connection. Messages that are queued together leave in one write.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bson::raw::RawDocument;
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ const KEPT_BYTES_MAX: usize = 1 << 20;
 pub struct Outbox {
     queued: Mutex<Vec<u8>>,
     filled: Notify,
+    /// Rises while the peer takes in more than the system would buffer, which shows that it is alive.
+    pub partial_writes: AtomicU64,
 }
 
 impl Outbox {
@@ -36,8 +39,12 @@ impl Outbox {
             // Lets every task that is ready queue its message first: a write costs far more than the wait.
             tokio::task::yield_now().await;
             std::mem::swap(&mut sending, &mut self.queued.lock());
-            if socket.write_all(&sending).await.is_err() {
-                return;
+            let mut rest = &sending[..];
+            while !rest.is_empty() {
+                let Ok(1..) = socket.write_buf(&mut rest).await else { return };
+                if !rest.is_empty() {
+                    self.partial_writes.fetch_add(1, Relaxed);
+                }
             }
             sending.clear();
             sending.shrink_to(KEPT_BYTES_MAX);
