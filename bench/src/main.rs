@@ -4,11 +4,13 @@
 //! share one thread, which leaves the other cores to the servers.
 
 mod cluster;
+mod failover;
 mod measure;
 mod orders;
 mod report;
 mod workloads;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -45,6 +47,9 @@ struct Arguments {
     /// Run only these workloads, after the load if they need it
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     only: Vec<Workload>,
+    /// In place of the workloads, kill and freeze each member of the cluster that `shardine up` runs in this folder
+    #[arg(long, value_name = "FOLDER", conflicts_with_all = ["peer", "pids", "only"])]
+    failover: Option<PathBuf>,
 }
 
 impl Arguments {
@@ -80,6 +85,9 @@ async fn run(arguments: &Arguments, clusters: &[Cluster], report: &mut Report) -
     let scale = Scale { documents: arguments.documents, duration: Duration::from_secs(arguments.seconds) };
     for cluster in clusters {
         cluster.reset_database().await?;
+    }
+    if let Some(folder) = &arguments.failover {
+        return failover::run(&clusters[0], folder).await.map(|table| print!("{table}"));
     }
     for workload in arguments.workloads() {
         let mut outcomes = Vec::new();

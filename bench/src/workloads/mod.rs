@@ -11,6 +11,7 @@ use clap::ValueEnum;
 
 use crate::cluster::Cluster;
 use crate::measure::Measurement;
+pub use writes::fill;
 
 /// The collection that the load fills, for every later workload but the migration.
 const ORDERS: &str = "orders";
