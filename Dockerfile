@@ -1,5 +1,5 @@
 # Alpine's toolchain links statically, so the image needs nothing but the binary.
-FROM rust:1-alpine AS build
+FROM rust:1.100-alpine AS build
 RUN apk add --no-cache musl-dev
 WORKDIR /source
 COPY . .

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use shardine_catalog::CollectionId;
 use shardine_replica::{Commit, Replica, Snapshot, Tenure, Writer, blocking};
 use shardine_wire::{Result, bail};
@@ -57,7 +57,10 @@ impl Shard {
     pub fn write_unhurried<T>(&self, step: impl FnOnce(&mut Store) -> Result<T>) -> Result<T> {
         let mut store = self.store.lock();
         let outcome = step(&mut store);
-        store.propose_unhurried().and(outcome)
+        let proposed = store.propose_unhurried();
+        // Or the next step would take the lock again ahead of a client's write that waits for it.
+        MutexGuard::unlock_fair(store);
+        proposed.and(outcome)
     }
 
     /// Like [`Shard::write_unhurried`], off the reactor.

@@ -1,5 +1,7 @@
 // The Node driver shards a collection by range, writes to it, and pages through a cursor while a chunk moves.
 //
+// It needs Node.js 26.
+//
 //   node node_driver.js mongodb://127.0.0.1:27017
 
 const assert = require("node:assert/strict");

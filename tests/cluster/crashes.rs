@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bson::{Document, doc};
-use rand::Rng;
+use rand::RngExt;
 use shardine_protocol::admin::Move;
 use shardine_protocol::control::{CopyRange, CopyRetries, Fence, FollowRange, Receive, Settle};
 use shardine_wire::link::Request;

@@ -98,7 +98,7 @@ struct Cursor<'a, 'p> {
     whole: bool,
 }
 
-type Cursors<'a, 'p> = SmallVec<[Cursor<'a, 'p>; 4]>;
+type Cursors<'a, 'p> = SmallVec<Cursor<'a, 'p>, 4>;
 
 impl<'a, 'p> Cursor<'a, 'p> {
     fn at(reached: Reached<'a, 'p>) -> Self {
@@ -138,7 +138,7 @@ fn expand<'a>(
     visit: &mut dyn FnMut(&[RawBsonRef<'a>]) -> Result<()>,
 ) -> Result<()> {
     let mut shared: Option<&RawArray> = None;
-    let mut values = SmallVec::<[RawBsonRef; 4]>::new();
+    let mut values = SmallVec::<RawBsonRef, 4>::new();
     for (index, cursor) in cursors.iter().enumerate() {
         match cursor.reached {
             Reached::Missing => values.push(RawBsonRef::Null),
@@ -152,7 +152,7 @@ fn expand<'a>(
         }
     }
     let Some(array) = shared else { return visit(&values) };
-    let by_index: SmallVec<[Option<Cursor>; 4]> = cursors.iter().map(|cursor| cursor.by_index()).collect();
+    let by_index: SmallVec<Option<Cursor>, 4> = cursors.iter().map(|cursor| cursor.by_index()).collect();
     // When every path picks its item by index, all items lead to the same keys, and nesting would multiply the work.
     let picks_only = cursors.iter().zip(&by_index).all(|(cursor, picked)| {
         picked.is_some() || !matches!(cursor.reached, Reached::Array(_, rest) if rest.is_some() || !cursor.whole)

@@ -29,10 +29,12 @@ pub trait Role: Send + Sync + 'static {
     fn answer_as_member(self: Arc<Self>, tag: u8, request: Bytes) -> impl Future<Output = Vec<u8>> + Send;
 }
 
+type Leading<Leader> = (Arc<Tenure>, Arc<Leader>);
+
 struct Host<R: Role> {
     replica: Arc<Replica>,
     role: Arc<R>,
-    leading: RwLock<Option<(Arc<Tenure>, Arc<R::Leader>)>>,
+    leading: RwLock<Option<Leading<R::Leader>>>,
 }
 
 impl Replica {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
-use shardine_wire::{ClusterTime, Raw, decode_each};
+use shardine_wire::{ClusterTime, Raw, decode_each, encode_into};
 
 /// A key with its new value, or with `None` to delete it. A batch is a sequence of these, in the order that they were made.
 pub(crate) type Effect<'a> = (&'a [u8], Option<&'a [u8]>);
@@ -12,7 +12,7 @@ pub(crate) type Effect<'a> = (&'a [u8], Option<&'a [u8]>);
 /// The value's bytes come last.
 #[inline]
 pub(crate) fn encode_effect((key, value): Effect, batch: &mut BytesMut) {
-    postcard::to_io(&(Raw(key), value.map(Raw)), batch.writer()).expect("a buffer takes any write");
+    encode_into(&(Raw(key), value.map(Raw)), batch);
 }
 
 pub(crate) fn encoded_bytes_max((key, value): Effect) -> usize {

@@ -188,8 +188,10 @@ impl From<bson::error::Error> for Error {
     }
 }
 
-impl From<postcard::Error> for Error {
-    fn from(error: postcard::Error) -> Error {
+type DecodeError = postcard::DeserializerError<postcard::UnexpectedEnd, std::convert::Infallible>;
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Error {
         Error::new(Code::InternalError, format!("undecodable data: {error}"))
     }
 }

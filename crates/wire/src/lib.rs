@@ -14,4 +14,4 @@ pub use document::{
     validate,
 };
 pub use error::{Code, Error, Result};
-pub use sequence::{Encoder, Raw, decode_each};
+pub use sequence::{Encoder, Raw, decode_each, encode_into};

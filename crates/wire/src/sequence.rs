@@ -1,5 +1,9 @@
 //! Values encoded end to end in one buffer, which are read back without a copy or an allocation each.
 
+use std::convert::Infallible;
+
+use bytes::BufMut;
+use postcard::ser_flavors::Flavor;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// An encoder that a rare large sequence has grown past this gives the memory back.
@@ -15,13 +19,42 @@ impl Serialize for Raw<'_> {
     }
 }
 
+/// Appends whole slices, where `postcard::to_extend` would go byte by byte.
+struct Appending<B>(B);
+
+impl<B: BufMut> Flavor for Appending<B> {
+    type Output = ();
+    type PushError = Infallible;
+    type FinalizeError = Infallible;
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> Result<(), Infallible> {
+        self.0.put_slice(bytes);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> Result<(), Infallible> {
+        self.try_extend(&[byte])
+    }
+
+    fn finalize(self) -> Result<(), Infallible> {
+        Ok(())
+    }
+}
+
+#[inline]
+pub fn encode_into(value: &impl Serialize, buffer: impl BufMut) {
+    postcard::serialize_with_flavor(value, Appending(buffer)).expect("our types encode without error");
+}
+
 #[derive(Default)]
 pub struct Encoder(Vec<u8>);
 
 impl Encoder {
     #[inline]
     pub fn append<T: Serialize>(&mut self, value: T) {
-        postcard::to_io(&value, &mut self.0).expect("a vector takes any write");
+        encode_into(&value, &mut self.0);
     }
 
     pub fn size(&self) -> usize {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use bson::{Bson, Document, Uuid, doc};
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::COLLECTION;

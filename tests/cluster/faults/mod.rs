@@ -13,7 +13,7 @@ use std::time::Duration;
 use bson::doc;
 use futures_util::future::join_all;
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 use crate::harness::{Cluster, Node, Seeded, integer, namespace, shard_name};
 use client::Client;

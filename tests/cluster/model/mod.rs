@@ -11,7 +11,7 @@ use std::cell::Cell;
 
 use bson::{Document, doc};
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 
 use crate::harness::{Cluster, Router, Seeded, shard_name};

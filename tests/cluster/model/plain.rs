@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bson::{Bson, Document, doc};
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 pub const IDS: i32 = 400;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bson::doc;
 use futures_util::TryStreamExt;
-use rand::Rng;
+use rand::RngExt;
 
 use super::plain::{FIELDS, Filter, Sort, documents};
 use super::{COLLECTION, Step};

@@ -1,7 +1,7 @@
 //! Splits, merges and moves a collection's chunks at random.
 
 use bson::{Document, doc};
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::plain::{IDS, Row};

@@ -1,7 +1,7 @@
 //! The model's writes, and their retries.
 
 use bson::{Bson, Document, Uuid, doc};
-use rand::Rng;
+use rand::RngExt;
 
 use super::plain::{Change, Filter, IDS, Row, Sort};
 use super::{COLLECTION, Step};

@@ -3,7 +3,7 @@
 mod generator;
 
 use bson::{Bson, Document, doc};
-use rand::Rng;
+use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 

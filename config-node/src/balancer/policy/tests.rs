@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use shardine_catalog::{Cluster, Settings, Shard, ShardId};
 
 use super::{ChunkLoad, PlannedMove, Reason, plan_moves};

@@ -210,10 +210,10 @@ pub(super) fn malformed_partial() -> Error {
 }
 
 fn encode(state: &impl Serialize) -> Result<Value<'static>> {
-    let bytes = &postcard::to_stdvec(state)?;
+    let bytes = &shardine_wire::link::encode(state);
     Ok(Value::copy_of(RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes })))
 }
 
 fn decode<T: DeserializeOwned>(binary: RawBinaryRef) -> Result<T> {
-    Ok(postcard::from_bytes(binary.bytes)?)
+    shardine_wire::link::decode(binary.bytes)
 }

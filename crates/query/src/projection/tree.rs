@@ -3,7 +3,7 @@
 use bson::raw::{RawBsonRef, RawDocument};
 use foldhash::HashMap;
 use shardine_wire::{Result, bail, items};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::empty_document;
 use crate::element::{Element, elements};
@@ -110,7 +110,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn fields(&mut self, level: &Level, document: &RawDocument) -> Result<()> {
-        let mut written: SmallVec<[bool; 32]> = smallvec![false; level.children.len()];
+        let mut written: SmallVec<bool, 32> = smallvec::from_elem(false, level.children.len());
         for element in elements(document) {
             let Some(position) = level.position(element.name) else {
                 if self.mode != Mode::Include {

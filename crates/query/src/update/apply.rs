@@ -18,7 +18,7 @@ use crate::writer::{IndexName, Writer};
 const PADDING_ITEMS_MAX: usize = 1_500_000;
 
 /// The nodes that apply to one field. There are several where positional operators pick the same item.
-type Nodes<'t> = SmallVec<[&'t Node; 2]>;
+type Nodes<'t> = SmallVec<&'t Node, 2>;
 
 struct Child<'t> {
     name: Cow<'t, str>,
@@ -64,8 +64,8 @@ impl Tree {
 
 impl<'t> Walk<'t> {
     /// The children of `nodes`, merged by name and in the order in which they would be created.
-    fn children(&self, nodes: &[&'t Node], at: Option<&Place>, of_array: bool) -> Result<SmallVec<[Child<'t>; 4]>> {
-        let mut children = SmallVec::<[Child; 4]>::new();
+    fn children(&self, nodes: &[&'t Node], at: Option<&Place>, of_array: bool) -> Result<SmallVec<Child<'t>, 4>> {
+        let mut children = SmallVec::<Child, 4>::new();
         for node in nodes {
             let Node::Fields(named) = node else { return Err(conflict(at)) };
             for (name, node) in named {
@@ -75,7 +75,7 @@ impl<'t> Walk<'t> {
                         parse_index(name).filter(|_| of_array).map_or(name.into(), |index| index.to_string().into())
                     }
                 };
-                children.push(Child { name, nodes: smallvec::smallvec![node], seen: false });
+                children.push(Child { name, nodes: SmallVec::from([node]), seen: false });
             }
         }
         children.sort_by(|a, b| compare_names(a.name.as_bytes(), b.name.as_bytes()));

@@ -1,7 +1,7 @@
 //! Whatever an operator is given, it answers with valid BSON or with an error, and does not panic.
 
 use bson::{Bson, DateTime, Decimal128, doc};
-use rand::Rng;
+use rand::RngExt;
 use shardine_query::Pipeline;
 use shardine_wire::validate;
 

@@ -6,7 +6,7 @@ use bson::spec::BinarySubtype;
 use bson::{Binary, Bson, DateTime, Decimal128, Document, JavaScriptCodeWithScope, Regex, Timestamp, bson, doc};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 const NAMES: [&str; 5] = ["a", "a", "b", "b", "0"];
 const PATHS: [&str; 10] = ["a", "a", "a", "b", "b", "a.a", "a.b", "a.b", "a.0", "a.b.a"];

@@ -1,7 +1,7 @@
 //! Keys and hashes agree with the order of values.
 
 use bson::raw::{RawBson, RawBsonRef};
-use rand::Rng;
+use rand::RngExt;
 use shardine_query::{compare, encode_key, hash_value};
 
 use crate::generator::Generator;

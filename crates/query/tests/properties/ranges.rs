@@ -1,6 +1,6 @@
 //! Sets of ranges, against a model that has one bit for each of a few one-byte keys.
 
-use rand::Rng;
+use rand::RngExt;
 use shardine_query::{KeyRange, RangeSet};
 
 use crate::generator::Generator;

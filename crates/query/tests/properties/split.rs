@@ -2,7 +2,7 @@
 
 use bson::raw::RawDocument;
 use bson::{Bson, Document, bson, doc, rawdoc};
-use rand::Rng;
+use rand::RngExt;
 use shardine_query::{Filter, Pipeline, Sort, Sorter, SplitPipeline};
 use shardine_wire::Doc;
 

@@ -11,6 +11,7 @@ use lsm_tree::compaction::Leveled;
 use lsm_tree::{AbstractTree, InternalValue, SeqNo, ValueType};
 use parking_lot::{Condvar, Mutex};
 use shardine_wire::Result;
+use shardine_wire::link::encode;
 
 use super::layers::{Layers, runs_of};
 use super::memtable::Memtable;
@@ -211,7 +212,7 @@ impl Engine {
 
     /// Writes the oldest memtable as tables, and puts them in its place.
     fn flush(&self, memtable: Arc<Memtable>, applied: &Applied) -> Result<()> {
-        let progress = (keys::APPLIED.into(), Some(postcard::to_stdvec(applied)?.into()));
+        let progress = (keys::APPLIED.into(), Some(encode(applied).into()));
         self.write_tables(std::iter::once(progress).chain(memtable.scan(&[], keys::END, applied.time, false)).map(Ok))?;
         self.adopt_tables(|layers| drop(layers.memtables.pop()));
         Ok(())

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crc32c::{crc32c, crc32c_append};
-use shardine_wire::{Error, Result, bail, error};
+use shardine_wire::{Error, Result, bail, encode_into, error};
 
 use super::Record;
 use crate::folder::{check_version, write_atomically};
@@ -140,7 +140,7 @@ fn encode_frame(records: &[Record], at: End, buffer: &mut Vec<u8>) -> Result<()>
     let start = buffer.len();
     buffer.extend([0; FRAME_HEADER_BYTES]);
     for record in records {
-        postcard::to_io(record, &mut *buffer)?;
+        encode_into(record, &mut *buffer);
     }
     let (header, body) = buffer[start..].split_at_mut(FRAME_HEADER_BYTES);
     let frame_bytes = u32::try_from(FRAME_HEADER_BYTES + body.len());

@@ -43,7 +43,9 @@ pub trait Request: Serialize + DeserializeOwned + Send + Sync {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(value, Vec::with_capacity(256)).expect("our types encode without error")
+    let mut bytes = Vec::with_capacity(256);
+    crate::encode_into(value, &mut bytes);
+    bytes
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

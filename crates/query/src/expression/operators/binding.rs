@@ -22,7 +22,7 @@ fn parse_let(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Ve
 
 fn evaluate_let<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let body = call.arguments.len() - 1;
-    let mut values = smallvec::SmallVec::<[Value; 2]>::new();
+    let mut values = smallvec::SmallVec::<Value, 2>::new();
     let mut bytes = 0;
     for value in call.values().take(body) {
         let value = value?;

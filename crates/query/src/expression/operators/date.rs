@@ -3,7 +3,7 @@
 use bson::DateTime;
 use jiff::civil::{self, Weekday};
 use jiff::tz::{Offset, TimeZone};
-use jiff::{Span, Timestamp, Zoned};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 use super::date_format;
 use super::prelude::*;
@@ -77,11 +77,11 @@ fn beyond_calendar(_: jiff::Error) -> Error {
     Error::unsupported("calendar operations on dates beyond the years -9999 to 9999")
 }
 
-pub(super) fn in_zone(date: DateTime, zone: TimeZone) -> Result<Zoned> {
-    Ok(Timestamp::from_millisecond(date.timestamp_millis()).map_err(beyond_calendar)?.to_zoned(zone))
+pub(super) fn in_zone(date: DateTime, zone: TimeZone) -> Result<ZonedDateTime> {
+    Ok(Timestamp::from_millisecond(date.timestamp_millis()).map_err(beyond_calendar)?.to_zoned_datetime(zone))
 }
 
-fn local(call: &Call, value: RawBsonRef, zone: TimeZone, code: i32) -> Result<Zoned> {
+fn local(call: &Call, value: RawBsonRef, zone: TimeZone, code: i32) -> Result<ZonedDateTime> {
     in_zone(instant_of(value).ok_or_else(|| call.wrong_type(code, "a date", value))?, zone)
 }
 
@@ -148,7 +148,7 @@ fn parse_part(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<V
     Ok(nodes)
 }
 
-fn part(call: &Call, read: fn(&Zoned) -> i32) -> Result<Value<'static>> {
+fn part(call: &Call, read: fn(&ZonedDateTime) -> i32) -> Result<Value<'static>> {
     let (date, name) = (call.value(0)?, call.value_or(1, "UTC")?);
     let date = or_return_null!(date);
     Ok(read(&local(call, date, zone(call, or_return_null!(name))?, 16006)?).into())
@@ -159,7 +159,7 @@ fn to_int64(part: Value<'static>) -> Value<'static> {
 }
 
 /// Weeks start on Sunday, and the days before a year's first Sunday are in week zero.
-pub(super) fn week(date: &Zoned) -> i32 {
+pub(super) fn week(date: &ZonedDateTime) -> i32 {
     (i32::from(date.day_of_year()) + 6 - i32::from(date.weekday().to_sunday_zero_offset())) / 7
 }
 
@@ -195,10 +195,10 @@ fn to_parts<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 }
 
 /// How many whole units lie between the start of `origin`, in the date's zone, and the date.
-fn units_since(origin: civil::Date, date: &Zoned, unit: Unit) -> Result<i64> {
+fn units_since(origin: civil::Date, date: &ZonedDateTime, unit: Unit) -> Result<i64> {
     Ok(match unit {
         Unit::Millis(millis) => {
-            let start = origin.to_zoned(date.time_zone().clone()).map_err(beyond_calendar)?;
+            let start = origin.to_zoned_datetime(date.time_zone().clone()).map_err(beyond_calendar)?;
             (date.timestamp().as_millisecond() - start.timestamp().as_millisecond()).div_euclid(millis)
         }
         Unit::Days(days) => (date.date().duration_since(origin).as_hours() / 24).div_euclid(days),
@@ -209,7 +209,7 @@ fn units_since(origin: civil::Date, date: &Zoned, unit: Unit) -> Result<i64> {
 }
 
 /// Days and months keep the time on the clock, whatever the zone's offset does meanwhile.
-fn advance(date: &Zoned, unit: Unit, count: i64) -> Result<DateTime> {
+fn advance(date: &ZonedDateTime, unit: Unit, count: i64) -> Result<DateTime> {
     let span = match unit {
         Unit::Millis(millis) => Span::new().try_milliseconds(count.saturating_mul(millis)),
         Unit::Days(days) => Span::new().try_days(count.saturating_mul(days)),
@@ -224,7 +224,7 @@ fn with_unit(
     call: &Call,
     not_date: i32,
     last: Value,
-    compute: impl FnOnce(Zoned, Unit, RawBsonRef) -> Result<Value<'static>>,
+    compute: impl FnOnce(ZonedDateTime, Unit, RawBsonRef) -> Result<Value<'static>>,
 ) -> Result<Value<'static>> {
     let (date, name, unit_name) = (call.value(0)?, call.value_or(1, "UTC")?, call.value(2)?);
     let (date, name) = (or_return_null!(date), or_return_null!(name));
@@ -240,7 +240,7 @@ fn truncate<'a>(call: &Call<'a>) -> Result<Value<'a>> {
         }
         let Some(origin) = origin(call, unit)? else { return Ok(Value::NULL) };
         let units = units_since(origin, &date, unit)?;
-        let start = origin.to_zoned(date.time_zone().clone()).map_err(beyond_calendar)?;
+        let start = origin.to_zoned_datetime(date.time_zone().clone()).map_err(beyond_calendar)?;
         Ok(advance(&start, unit, units - units.rem_euclid(size))?.into())
     })
 }

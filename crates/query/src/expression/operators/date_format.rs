@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use bson::DateTime;
-use jiff::Zoned;
+use jiff::ZonedDateTime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use shardine_wire::{Error, Result, bail};
@@ -17,7 +17,7 @@ pub(super) fn to_iso(date: DateTime) -> Result<String> {
     format(&in_zone(date, TimeZone::UTC)?, ISO_UTC)
 }
 
-pub(super) fn format(date: &Zoned, format: &str) -> Result<String> {
+pub(super) fn format(date: &ZonedDateTime, format: &str) -> Result<String> {
     let mut text = String::with_capacity(format.len() * 2);
     let mut letters = format.chars();
     while let Some(letter) = letters.next() {
