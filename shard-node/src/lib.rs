@@ -11,12 +11,16 @@ mod store;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use shardine_protocol::read::Query;
+use shardine_protocol::write::{Insert, Modify};
 use shardine_protocol::{answer_as_member, answer_as_shard};
 use shardine_replica::{Replica, Role, Writer, blocking};
 use shardine_wire::Result;
+use shardine_wire::link::Request;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -58,6 +62,9 @@ impl Role for Member {
     }
 
     fn answer_as_leader(shard: Arc<Shard>, tag: u8, request: Bytes) -> impl Future<Output = Vec<u8>> {
+        if matches!(tag, Query::TAG | Insert::TAG | Modify::TAG) {
+            shard.has_clients.store(true, Relaxed);
+        }
         answer_as_shard(shard, tag, request)
     }
 

@@ -1,6 +1,7 @@
 //! What the requests to a shard's leader share, for as long as it leads.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -24,6 +25,8 @@ pub struct Shard {
     pub collections: Arc<Collections>,
     pub changes: Changes,
     pub orphans_added: Notify,
+    /// Set by each client's request, and cleared by a migration that looks.
+    pub has_clients: AtomicBool,
     held: Arc<HeldResults>,
     store: Mutex<Store>,
 }
@@ -31,8 +34,8 @@ pub struct Shard {
 impl Shard {
     pub fn open(replica: Arc<Replica>, writer: Writer, held: Arc<HeldResults>) -> Result<Shard> {
         let (tenure, store) = (writer.tenure().clone(), Store::load(writer, replica.clock.clone())?);
-        let (collections, (changes, orphans_added)) = (store.collections.clone(), Default::default());
-        Ok(Shard { replica, tenure, collections, changes, orphans_added, held, store: Mutex::new(store) })
+        let (collections, (changes, orphans_added, has_clients)) = (store.collections.clone(), Default::default());
+        Ok(Shard { replica, tenure, collections, changes, orphans_added, has_clients, held, store: Mutex::new(store) })
     }
 
     /// Runs `step` alone, and proposes its effects as one batch. It may have seen effects in flight, so nothing that it

@@ -53,6 +53,10 @@ pub async fn run(cluster: &Cluster, scale: Scale) -> Result<Outcome> {
     Totals { orders: scale.documents, edits: writes_before.units + writes_during.units }.check(&collection).await?;
     check_count(&collection, recipient, 2 * chunk_documents).await?;
     let details = vec![
+        (
+            "Documents moved per second, under the reader and the writer",
+            chunk_documents as f64 / reads_during.elapsed.as_secs_f64(),
+        ),
         ("Longest write to the range before it moves, ms", writes_before.latency_millis(1.0)),
         ("Longest write to the range while it moves, ms", writes_during.latency_millis(1.0)),
         ("p99 of point reads on another range before, ms", reads_before.latency_millis(0.99)),

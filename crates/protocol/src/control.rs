@@ -177,6 +177,8 @@ pub struct Records {
     pub time: ClusterTime,
     /// False if the reply was cut short by its size.
     pub complete: bool,
+    /// The donor has served a client since the batch before, so the copy is to give way.
+    pub has_clients: bool,
 }
 
 /// Asks for some of the retry records of writes to `range`, in the order of their sessions. None means no more.

@@ -1,6 +1,7 @@
 //! The donor's side of a migration. It only answers: the recipient pulls, so memory is bounded by one batch.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 use shardine_catalog::CollectionId;
@@ -28,8 +29,9 @@ impl Handle<CopyRange> for Shard {
         let mut turn = self.prepare(collection, change).await?;
         turn.prepared.history_pin.get_or_insert_with(|| self.tenure.pin_history());
         let Reading { collection, snapshot, .. } = self.read_range(collection, &range)?;
+        let mut batch = Batch::default();
+        batch.pacer.is_gentle = self.has_clients.swap(false, Relaxed);
         blocking(move || {
-            let mut batch = Batch::default();
             for stored in collection.records.scan(&snapshot, &range) {
                 let (key, record) = stored?;
                 batch.push(layout::suffix(&key), Some(&record))?;
@@ -90,8 +92,15 @@ impl Batch {
     }
 
     fn finish(self, time: ClusterTime) -> Records {
-        let complete = !self.is_full();
-        Records { records: self.records.finish(), count: self.count, last: self.last.into(), time, complete }
+        let (complete, has_clients) = (!self.is_full(), self.pacer.is_gentle);
+        Records {
+            records: self.records.finish(),
+            count: self.count,
+            last: self.last.into(),
+            time,
+            complete,
+            has_clients,
+        }
     }
 }
 

@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bson::raw::RawDocument;
-use bytes::Bytes;
 use shardine_catalog::{CollectionId, CollectionSpec};
-use shardine_protocol::control::{CopyRange, CopyRetries, FollowRange, Phase, Receive, Record, Size};
+use shardine_protocol::control::{CopyRange, CopyRetries, FollowRange, Phase, Receive, Record, Records, Size};
 use shardine_protocol::{Handle, group_of};
 use shardine_query::KeyRange;
 use shardine_replica::{Origin, Pacer, View, blocking};
@@ -22,6 +21,8 @@ use crate::store::{Existing, Placed, Store, layout};
 
 /// Batches that wait to be stored, so that neither fetching nor storing waits for the other.
 const QUEUED_BATCHES: usize = 4;
+/// About one turn of a pacer.
+const GENTLE_STEP_DOCUMENTS: usize = 16;
 /// With no more changes than this in a round, the rest can be taken under the fence in a few milliseconds.
 const CAUGHT_UP_RECORDS: usize = 100;
 /// If writes keep every round large for this long, the fence goes up all the same, so that the move ends.
@@ -76,10 +77,13 @@ impl Shard {
         self.clear_orphans(id, request.range.clone(), Pace::Full).await?;
         self.write(|store| expect(store, &request.spec, &request.range)).0?;
         let donor = group_of(&request.donor, self.replica.clock.clone());
-        let (shard, (sender, mut fetched)) = (self.clone(), mpsc::channel::<Bytes>(QUEUED_BATCHES));
+        let (shard, (sender, mut fetched)) = (self.clone(), mpsc::channel::<Records>(QUEUED_BATCHES));
         let store = blocking(move || {
-            let mut batches = std::iter::from_fn(|| fetched.blocking_recv());
-            batches.try_for_each(|records| shard.store_records(id, &records, Kind::Copies))
+            let (mut batches, mut pacer) = (std::iter::from_fn(|| fetched.blocking_recv()), Pacer::default());
+            batches.try_for_each(|batch| {
+                pacer.is_gentle = batch.has_clients;
+                shard.store_records(id, &batch.records, Kind::Copies(&mut pacer))
+            })
         });
         let fetch = async {
             let (sender, mut first_time) = (sender, None);
@@ -90,10 +94,11 @@ impl Shard {
                 // Later batches see later states, and following from the first makes up for whatever any of them missed.
                 let time = *first_time.get_or_insert(batch.time);
                 self.tenure.wait_for_room().await?;
-                if sender.send(batch.records).await.is_err() || batch.complete {
+                next.range.start = layout::successor(&batch.last);
+                let is_last = batch.complete;
+                if sender.send(batch).await.is_err() || is_last {
                     return Result::<_>::Ok(time);
                 }
-                next.range.start = layout::successor(&batch.last);
             }
         };
         // Both must end, even if one fails: a document stored after a rollback would never be deleted.
@@ -130,14 +135,19 @@ impl Shard {
         Ok(changes.complete.then_some(changes.count))
     }
 
-    fn store_records(&self, id: CollectionId, records: &[u8], kind: Kind) -> Result<()> {
-        let (mut records, mut pacer) = (decode_each::<Record>(records).peekable(), Pacer::default());
+    fn store_records(&self, id: CollectionId, records: &[u8], mut kind: Kind) -> Result<()> {
+        let mut records = decode_each::<Record>(records).peekable();
+        let step = if matches!(&kind, Kind::Copies(pacer) if pacer.is_gentle) {
+            GENTLE_STEP_DOCUMENTS
+        } else {
+            STEP_DOCUMENTS
+        };
         while records.peek().is_some() {
             self.write_unhurried(|store| {
                 let collection = store.collections.get(id)?;
-                for (Raw(position), document) in records.by_ref().take(STEP_DOCUMENTS) {
+                for (Raw(position), document) in records.by_ref().take(step) {
                     let old = match kind {
-                        Kind::Copies => None,
+                        Kind::Copies(_) => None,
                         Kind::Changes => store.writer.get(&collection.records.key(position))?,
                     };
                     let old = old.as_deref().map(|value| Existing { position, value });
@@ -147,7 +157,7 @@ impl Shard {
                 }
                 Ok(())
             })?;
-            if kind == Kind::Copies {
+            if let Kind::Copies(pacer) = &mut kind {
                 pacer.pause();
             }
         }
@@ -155,9 +165,8 @@ impl Shard {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Copies,
+enum Kind<'a> {
+    Copies(&'a mut Pacer),
     /// They may replace a document, and are taken at full speed, since writes may be fenced until they are.
     Changes,
 }
