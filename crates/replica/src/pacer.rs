@@ -9,7 +9,7 @@ const STEPS_PER_LOOK: u32 = 32;
 
 /// An offer of the core that took longer than this was taken up, so cores are scarce.
 const TAKEN_OFFER: Duration = Duration::from_micros(10);
-const REST: Duration = Duration::from_micros(200);
+const REST: Duration = Duration::from_micros(300);
 const RESTS_PER_TAKEN_OFFER: u32 = 32;
 
 /// Offers the thread's core to others between turns. A low priority would do the same, but would also starve a thread

@@ -17,6 +17,8 @@ use crate::store::layout;
 
 /// Small enough that encoding one keeps the reactor from its point reads for well under a millisecond.
 const BATCH_BYTES: usize = 256 * 1024;
+/// While the copy gives way to clients.
+const GENTLE_BATCH_BYTES: usize = 64 * 1024;
 
 impl Shard {
     fn read_range(&self, collection: CollectionId, range: &KeyRange) -> Result<Reading> {
@@ -88,7 +90,7 @@ impl Batch {
     }
 
     fn is_full(&self) -> bool {
-        self.records.size() >= BATCH_BYTES
+        self.records.size() >= if self.pacer.is_gentle { GENTLE_BATCH_BYTES } else { BATCH_BYTES }
     }
 
     fn finish(self, time: ClusterTime) -> Records {

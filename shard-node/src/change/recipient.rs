@@ -82,7 +82,12 @@ impl Shard {
             let (mut batches, mut pacer) = (std::iter::from_fn(|| fetched.blocking_recv()), Pacer::default());
             batches.try_for_each(|batch| {
                 pacer.is_gentle = batch.has_clients;
-                shard.store_records(id, &batch.records, Kind::Copies(&mut pacer))
+                shard.store_records(id, &batch.records, Kind::Copies(&mut pacer))?;
+                if batch.has_clients {
+                    // One write of many batches to the log would keep a core for longer than a read takes.
+                    drop(shard.write(|_| ()));
+                }
+                Ok(())
             })
         });
         let fetch = async {
