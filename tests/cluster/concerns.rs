@@ -1,6 +1,6 @@
 //! Write concerns, read preferences and causal reads, on groups of three.
 
-use bson::{Bson, Document, doc};
+use bson::{Bson, Document, Uuid, doc};
 use futures_util::future::select_all;
 use shardine_protocol::read::Query;
 use shardine_wire::link::Request;
@@ -40,13 +40,11 @@ async fn a_numbered_write_concern_waits_for_that_many_members() {
     let mut cluster = Cluster::replicated(1, 3).await;
     let write = async |cluster: &Cluster, id: i32, concern: Document| {
         let reply =
-            run(cluster, doc! { "insert": "orders", "documents": [{ "_id": id }], "writeConcern": concern }).await;
+            run(cluster, doc! { "insert": "orders", "documents": [{ "_id": id }], "writeConcern": concern, "lsid": { "id": Uuid::new() }, "txnNumber": 1_i64 }).await;
         let error = reply.get_document("writeConcernError").ok().cloned().unwrap_or_default();
         (reply.get_i32("n").ok(), error.get_i32("code").ok(), error.get("errInfo").cloned())
     };
     for (id, w) in (0..).zip([Bson::from(1), 2.into(), 3.into(), "majority".into()]) {
-        // A write that is not retryable fails in an election, which a busy machine can bring about.
-        cluster.shards[0].wait_until_whole().await;
         assert_eq!(write(&cluster, id, doc! { "w": w, "j": true }).await, (Some(1), None, None));
     }
     assert_eq!(write(&cluster, 4, doc! { "w": 4 }).await, (Some(1), Some(100), None));

@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 
 use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Verdict};
 use parking_lot::Mutex;
 use shardine_wire::ClusterTime;
 
-use crate::{Pacer, Slice, keys};
+use super::trickle::Trickle;
+use crate::{Slice, keys};
 
 #[derive(Clone, Default)]
 pub(super) struct Garbage {
@@ -35,26 +37,25 @@ impl Garbage {
     }
 }
 
-struct Filter(Garbage, Pacer);
+struct Filter(Garbage, Trickle);
 
 impl CompactionFilter for Filter {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
-        self.1.step();
         // No tombstone is needed: an older version that comes back into view is never read, and is garbage too.
-        Ok(if self.0.covers(item.key(), item.key()) { Verdict::Destroy } else { Verdict::Keep })
+        let is_garbage = self.0.covers(item.key(), item.key());
+        self.1.step(if is_garbage { 0 } else { item.key().len() + item.value()?.len() })?;
+        Ok(if is_garbage { Verdict::Destroy } else { Verdict::Keep })
     }
 }
 
-/// Each compaction works with a copy, as of its start.
-pub(super) struct SharedGarbage(AssertUnwindSafe<Mutex<Garbage>>);
-
-impl Default for SharedGarbage {
-    fn default() -> SharedGarbage {
-        SharedGarbage(AssertUnwindSafe(Mutex::default()))
-    }
-}
+/// Each compaction of the tree at this path works with a copy, as of its start.
+pub(super) struct SharedGarbage(AssertUnwindSafe<Mutex<Garbage>>, PathBuf);
 
 impl SharedGarbage {
+    pub fn new(tree: PathBuf) -> SharedGarbage {
+        SharedGarbage(AssertUnwindSafe(Mutex::default()), tree)
+    }
+
     pub fn add(&self, prefix: &[u8]) {
         let mut garbage = self.0.lock();
         if garbage.prefix_covering(prefix).is_none() {
@@ -80,6 +81,6 @@ impl Factory for SharedGarbage {
     }
 
     fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(Filter(self.copy(), Pacer::default()))
+        Box::new(Filter(self.copy(), Trickle::new(&self.1)))
     }
 }

@@ -11,6 +11,7 @@ mod layers;
 mod memtable;
 mod merge;
 mod snapshot;
+mod trickle;
 mod workers;
 
 use std::collections::HashSet;
@@ -94,7 +95,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     fn open(directory: Arc<Directory>, limits: Limits, health: Arc<Health>) -> Result<Engine> {
-        let (seqno, garbage) = (SequenceNumberCounter::default(), Arc::new(SharedGarbage::default()));
+        let (seqno, garbage) = (SequenceNumberCounter::default(), Arc::new(SharedGarbage::new(directory.path.clone())));
         let config = Config::new(&directory.path, seqno.clone(), SequenceNumberCounter::default())
             .use_cache(Arc::new(Cache::with_capacity_bytes(BLOCK_CACHE_BYTES)))
             .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))

@@ -16,9 +16,10 @@ use shardine_wire::link::encode;
 use super::layers::{Layers, runs_of};
 use super::memtable::Memtable;
 use super::merge::Row;
+use super::trickle::{Trickle, table_ids};
 use super::{Applied, Engine, engine_error};
 use crate::folder::Folder;
-use crate::{Pacer, keys};
+use crate::keys;
 
 /// A snapshot holds the tables that it reads, so the tree need keep no earlier value or list of tables.
 const KEEP_ONLY_LATEST: SeqNo = SeqNo::MAX;
@@ -200,12 +201,9 @@ impl Engine {
     fn remove_unfinished_tables(&self) -> Result<()> {
         let _alone = self.writing_tables.write();
         self.adopt_tables(|_| {});
-        let (shown, snapshot) = (self.shown_tables.lock(), self.snapshot());
-        for file in fs::read_dir(snapshot.layers().directory.path.join(lsm_tree::file::TABLES_FOLDER))? {
-            let file = file?;
-            if file.file_name().to_str().and_then(|id| id.parse().ok()).is_some_and(|id| !shown.contains(&id)) {
-                fs::remove_file(file.path())?;
-            }
+        let (shown, tables) = (self.shown_tables.lock(), self.tree.config.path.join(lsm_tree::file::TABLES_FOLDER));
+        for id in table_ids(&tables)?.into_iter().filter(|id| !shown.contains(id)) {
+            fs::remove_file(tables.join(id.to_string()))?;
         }
         Ok(())
     }
@@ -220,10 +218,10 @@ impl Engine {
 
     /// Adds the rows to the tree as its newest tables, all of them or none.
     pub(super) fn write_tables(&self, rows: impl Iterator<Item = Result<Row>>) -> Result<()> {
-        let (seqno, mut pacer) = (self.seqno.next(), Pacer::default());
+        let (seqno, mut trickle) = (self.seqno.next(), Trickle::new(&self.tree.config.path));
         let stored = rows.map(|row| {
-            pacer.step();
             let (key, value) = row.map_err(std::io::Error::other)?;
+            trickle.step(key.len() + value.as_ref().map_or(0, |value| value.len()))?;
             let kind = if value.is_some() { ValueType::Value } else { ValueType::Tombstone };
             Ok(InternalValue::from_components(key, value.unwrap_or_default(), seqno, kind))
         });
