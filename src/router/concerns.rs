@@ -43,7 +43,7 @@ impl Consistency {
     pub fn take_preference(&mut self, given: &RawDocument) -> Result<()> {
         let ReadPreference { mode, tag_sets, max_staleness } = &mut self.preference;
         for (name, value) in fields(given) {
-            let invalid = || error!(FailedToParse, "the read preference's '{name}' is not valid");
+            let invalid = || error!(BadValue, "the read preference's '{name}' is not valid");
             match name.as_str() {
                 "mode" => *mode = value.as_str().and_then(mode_named).ok_or_else(invalid)?,
                 "tags" => {
@@ -54,11 +54,13 @@ impl Consistency {
                     0 => {}
                     seconds @ MAX_STALENESS_SECONDS_MIN.. => *max_staleness = Some(Duration::from_secs(seconds as u64)),
                     ..0 => bail!(BadValue, "maxStalenessSeconds must not be negative"),
-                    _ => bail!(208, "maxStalenessSeconds must be at least {MAX_STALENESS_SECONDS_MIN}"),
+                    _ => bail!(
+                        MaxStalenessOutOfRange,
+                        "maxStalenessSeconds must be at least {MAX_STALENESS_SECONDS_MIN}"
+                    ),
                 },
-                // MongoDB no longer hedges reads either.
-                "hedge" => {}
-                _ => return Err(invalid()),
+                // As in MongoDB, which no longer acts on `hedge` either.
+                _ => {}
             }
         }
         if *mode == Mode::Primary && (max_staleness.is_some() || tag_sets.iter().any(|tags| !tags.is_empty())) {

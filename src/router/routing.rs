@@ -11,7 +11,7 @@ use shardine_query::RangeSet;
 pub use shardine_wire::group::Lane;
 use shardine_wire::group::{Access, Group, Member, Mode, OUTAGE_PATIENCE};
 use shardine_wire::link::Request;
-use shardine_wire::{Clock, Code, Error, Result};
+use shardine_wire::{Clock, Code, Error, Result, bail};
 
 use super::concerns::Consistency;
 
@@ -107,10 +107,15 @@ impl Routing {
     /// Nobody would refuse the answer that a collection does not exist, so that is checked with the config node.
     pub async fn collection(&self, namespace: &Namespace) -> Result<Option<Arc<Collection>>> {
         let cached = self.catalog.read().collections.get(namespace).cloned();
-        match cached {
-            Some(collection) => Ok(Some(collection)),
-            None => Ok(Box::pin(self.fresh()).await?.collections.get(namespace).cloned()),
+        if cached.is_some() {
+            return Ok(cached);
         }
+        let catalog = Box::pin(self.fresh()).await?;
+        // A config node that has lost its folder starts out so, and must not make every collection look empty.
+        if catalog.cluster.shards.is_empty() {
+            bail!(ShardNotFound, "the cluster has no shards yet");
+        }
+        Ok(catalog.collections.get(namespace).cloned())
     }
 
     pub async fn collection_or_create(&self, namespace: &Namespace) -> Result<Arc<Collection>> {

@@ -85,9 +85,9 @@ async fn a_read_preference_chooses_by_role_and_tags() {
     wait_for("each preference to choose its member", chooses_rightly).await;
     for (preference, code) in [
         (doc! { "mode": "secondary", "tags": [{ "number": "none" }] }, 133),
-        (doc! { "mode": "secondary", "maxStalenessSeconds": 10 }, 208),
+        (doc! { "mode": "secondary", "maxStalenessSeconds": 10 }, 160),
         (doc! { "mode": "primary", "tags": [tag(0)] }, 2),
-        (doc! { "mode": "any" }, 9),
+        (doc! { "mode": "any" }, 2),
     ] {
         assert_eq!(integer(&run(&cluster, find(preference)).await, "code"), code);
     }

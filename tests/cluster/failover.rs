@@ -146,3 +146,20 @@ async fn with_a_group_down_only_what_needs_it_fails() {
     let error = cluster.collection("orders").insert_one(doc! { "k": 99 }).await.unwrap_err();
     assert!(matches!(*error.kind, ErrorKind::Command(_)) && error.contains_label("RetryableWriteError"), "{error}");
 }
+
+#[tokio::test]
+async fn a_node_that_has_lost_its_folder_does_not_pass_for_an_empty_one() {
+    let mut cluster = Cluster::start(1).await;
+    cluster.insert("orders", &numbered(0..5, 0)).await;
+    let find = doc! { "find": "orders" };
+    cluster.config.members[0].wipe().await;
+    cluster.config.members[0].restart().await;
+    let new_router = Node::start_router(&cluster.config.addresses()).await;
+    let error = Router::connect(&new_router.address).await.try_on(DATABASE, &find).await.unwrap_err();
+    assert_eq!(code_name(&error), "ShardNotFound");
+    assert_eq!(cluster.find("orders", doc! {}).await, numbered(0..5, 0));
+
+    cluster.shards[0].members[0].wipe().await;
+    cluster.shards[0].members[0].restart().await;
+    assert_eq!(code_name(&cluster.try_on(DATABASE, &find).await.unwrap_err()), "HostUnreachable");
+}

@@ -78,6 +78,7 @@ codes! {
     DocumentValidationFailure = 121,
     FailedToSatisfyReadPreference = 133,
     ExceededMemoryLimit = 146,
+    MaxStalenessOutOfRange = 160,
     ZoneStillInUse = 163,
     InvalidPipelineOperator = 168,
     CannotIndexParallelArrays = 171,

@@ -40,7 +40,7 @@ pub enum Access {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ReadStatus;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub id: MemberId,
     /// `shard` or `config`.
@@ -72,9 +72,10 @@ pub struct Peer {
     pub is_voter: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum State {
     /// It is in no group yet.
+    #[default]
     Waiting,
     /// It is catching up, and has no vote yet.
     Joining,

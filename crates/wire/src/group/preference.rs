@@ -152,3 +152,32 @@ impl Group {
         }
     }
 }
+
+#[test]
+fn a_member_that_is_too_stale_is_passed_over() {
+    use super::{Status, roster::Roster};
+
+    let roster = Roster::new(String::new(), None, Arc::default());
+    roster.add(&["leader:1", "stale:1", "restarted:1"].map(String::from));
+    let candidate = |(member, lag): (Arc<Member>, Option<u64>)| {
+        let status = Status {
+            state: State::Follower,
+            is_serving: lag == Some(0),
+            lag: lag.map(Duration::from_secs),
+            ..Status::default()
+        };
+        (member, Arc::new(Sighting { status, asked: Instant::now(), round_trip: Duration::ZERO }))
+    };
+    let candidates: Vec<_> = roster.members().into_iter().zip([Some(0), Some(1000), None]).map(candidate).collect();
+    for (mode, max_seconds, expected) in [
+        (Mode::Secondary, None, Some("stale:1")),
+        (Mode::Secondary, Some(2000), Some("stale:1")),
+        (Mode::Secondary, Some(900), None),
+        (Mode::SecondaryPreferred, Some(900), Some("leader:1")),
+        (Mode::Nearest, Some(900), Some("leader:1")),
+    ] {
+        let preference =
+            ReadPreference { mode, tag_sets: Vec::new(), max_staleness: max_seconds.map(Duration::from_secs) };
+        assert_eq!(preference.choose(&candidates).as_ref().map(|(member, _)| member.address()), expected);
+    }
+}
