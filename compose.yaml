@@ -12,12 +12,13 @@ x-check: &check
   timeout: 5s
   start_period: 60s
 
+# It is healthy once the config node has added it.
 x-shard: &shard
   <<: *shardine
   command: shard
   healthcheck:
     <<: *check
-    test: [CMD, /shardine, health, --node, "127.0.0.1:27018"]
+    test: [CMD, /shardine, health, "127.0.0.1:28018"]
 
 services:
   router:
@@ -28,20 +29,15 @@ services:
       - 127.0.0.1:9216:9216
     healthcheck:
       <<: *check
-      test: [CMD, /shardine, health, --router, "127.0.0.1:9216"]
+      test: [CMD, /shardine, health, "127.0.0.1:9216"]
 
   config:
     <<: *shardine
     command: config --shards shard0/shard0:27018,shard1/shard1:27018,shard2/shard2:27018
     volumes: [config:/data]
-    # Any order works. In this one the shards all join at once, so a healthy router has all three.
-    depends_on:
-      shard0: { condition: service_healthy }
-      shard1: { condition: service_healthy }
-      shard2: { condition: service_healthy }
     healthcheck:
       <<: *check
-      test: [CMD, /shardine, health, --node, "127.0.0.1:27019"]
+      test: [CMD, /shardine, health, "127.0.0.1:28019"]
 
   shard0:
     <<: *shard
