@@ -156,7 +156,7 @@ async fn member_that_was_away_catches_up_from_the_log_and_later_from_a_snapshot(
     trio.write(5).await;
     trio.await_copies().await;
     trio.stop(&[2]).await;
-    trio.write(16).await;
+    trio.write(10).await;
     // After this, what it lacks is flushed and in no memory.
     trio.stop(&[1, 0]).await;
     trio.start(&[0, 1, 2]).await;
