@@ -1,5 +1,6 @@
 //! The Raft log. Its entries stay in memory until they are flushed, sharing their bytes with the memtables, so only
-//! a member that is far behind waits for one to be read. A thread appends to the files, with one sync for all that is waiting.
+//! a member that is far behind waits for one to be read. A thread appends to the files, with one sync for all that is
+//! waiting.
 
 mod archive;
 mod files;
