@@ -96,6 +96,16 @@ impl Routing {
         Ok(self.cached())
     }
 
+    /// For an answer about users' data. A config node that has lost its folder starts out with no shards, and must not
+    /// make the cluster look empty.
+    pub async fn fresh_with_shards(&self) -> Result<Arc<Catalog>> {
+        let catalog = self.fresh().await?;
+        if catalog.cluster.shards.is_empty() {
+            bail!(ShardNotFound, "the cluster has no shards yet");
+        }
+        Ok(catalog)
+    }
+
     /// Brings the catalog up to date if the config node answers soon.
     pub async fn try_refresh(&self) {
         let request = ReadCatalog { since: self.cached().revision, watcher: None };
@@ -110,12 +120,7 @@ impl Routing {
         if cached.is_some() {
             return Ok(cached);
         }
-        let catalog = Box::pin(self.fresh()).await?;
-        // A config node that has lost its folder starts out so, and must not make every collection look empty.
-        if catalog.cluster.shards.is_empty() {
-            bail!(ShardNotFound, "the cluster has no shards yet");
-        }
-        Ok(catalog.collections.get(namespace).cloned())
+        Ok(Box::pin(self.fresh_with_shards()).await?.collections.get(namespace).cloned())
     }
 
     pub async fn collection_or_create(&self, namespace: &Namespace) -> Result<Arc<Collection>> {

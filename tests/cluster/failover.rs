@@ -155,8 +155,19 @@ async fn a_node_that_has_lost_its_folder_does_not_pass_for_an_empty_one() {
     cluster.config.members[0].wipe().await;
     cluster.config.members[0].restart().await;
     let new_router = Node::start_router(&cluster.config.addresses()).await;
-    let error = Router::connect(&new_router.address).await.try_on(DATABASE, &find).await.unwrap_err();
-    assert_eq!(code_name(&error), "ShardNotFound");
+    let router = Router::connect(&new_router.address).await;
+    for (database, command) in [
+        (DATABASE, find.clone()),
+        (DATABASE, doc! { "explain": &find }),
+        (DATABASE, doc! { "listCollections": 1 }),
+        (DATABASE, doc! { "listIndexes": "orders" }),
+        (DATABASE, doc! { "dbStats": 1 }),
+        (DATABASE, doc! { "collStats": "orders" }),
+        (DATABASE, doc! { "aggregate": 1, "pipeline": [{ "$listClusterCatalog": {} }], "cursor": {} }),
+        ("admin", doc! { "listDatabases": 1, "nameOnly": true }),
+    ] {
+        assert_eq!(code_name(&router.try_on(database, &command).await.unwrap_err()), "ShardNotFound", "{command}");
+    }
     assert_eq!(cluster.find("orders", doc! {}).await, numbered(0..5, 0));
 
     cluster.shards[0].members[0].wipe().await;

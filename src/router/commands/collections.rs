@@ -91,10 +91,12 @@ pub async fn list_collections(mut call: Call<'_>) -> Reply {
         let id_index = Index::primary().definition;
         Doc::from(rawdoc! { "name": name, "type": "collection", "options": {}, "info": info, "idIndex": &id_index })
     };
-    let catalog = call.router.routing.fresh().await?;
     let collections = match database {
         "config" => config::COLLECTIONS.iter().map(|name| describe(name, None)).collect(),
-        _ => catalog.collections_in(database).map(|one| describe(one.spec.namespace.collection(), Some(one))).collect(),
+        _ => {
+            let catalog = call.router.routing.fresh_with_shards().await?;
+            catalog.collections_in(database).map(|one| describe(one.spec.namespace.collection(), Some(one))).collect()
+        }
     };
     let mut stages = vec![rawdoc! { "$match": &filter }.into()];
     stages.extend(is_brief.then(|| rawdoc! { "$project": { "name": 1, "type": 1 } }.into()));
@@ -108,7 +110,7 @@ pub async fn list_indexes(mut call: Call<'_>) -> Reply {
     let definitions = match namespace.database() {
         "config" if config::COLLECTIONS.contains(&namespace.collection()) => vec![Index::primary().definition],
         _ => {
-            let catalog = call.router.routing.fresh().await?;
+            let catalog = call.router.routing.fresh_with_shards().await?;
             catalog.existing(&namespace)?.spec.indexes.iter().map(|index| index.definition.clone()).collect()
         }
     };

@@ -161,7 +161,7 @@ async fn plans(call: &Call<'_>, read: &Read) -> Result<Vec<(ShardId, Doc)>> {
     let (routing, filter) = (&call.router.routing, Filter::parse(&read.plan.filter)?);
     let mut patience = Patience::default();
     loop {
-        let (catalog, mut plans) = (routing.fresh().await?, Vec::new());
+        let (catalog, mut plans) = (routing.fresh_with_shards().await?, Vec::new());
         if let Some(collection) = catalog.collections.get(&read.namespace) {
             let work = read.work(call.router, collection).await?;
             let ask = |(shard, scope)| {

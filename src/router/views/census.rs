@@ -40,7 +40,7 @@ impl Census {
     pub async fn take(router: &Router, chosen: impl Fn(&Collection) -> bool) -> Result<Census> {
         let mut patience = Patience::default();
         loop {
-            let mut census = Census::attempt(router, router.routing.fresh().await?, &chosen, true).await;
+            let mut census = Census::attempt(router, router.routing.fresh_with_shards().await?, &chosen, true).await;
             match census.failures.pop() {
                 None => return Ok(census),
                 Some(error) if may_resend(&error, true) => patience.wait(&router.routing, error).await?,

@@ -93,7 +93,7 @@ pub async fn distribution_stage(router: &Router, mut options: Arguments<'_>) -> 
 pub async fn cluster_catalog_stage(router: &Router, database: &str, mut options: Arguments<'_>) -> Result<Vec<Doc>> {
     let lists_shards = options.flag("shards")?;
     options.finish_refusing(&["tracked", "balancingConfiguration"])?;
-    let catalog = router.routing.fresh().await?;
+    let catalog = router.routing.fresh_with_shards().await?;
     let describe = |collection: &Collection| {
         let (spec, namespace) = (&collection.spec, &collection.spec.namespace);
         let mut document = rawdoc! { "ns": namespace.as_str(), "db": namespace.database(), "type": "collection", "sharded": spec.is_sharded() };
