@@ -1,7 +1,7 @@
 //! Reads the fields of a command or of one of its statements. A field that nobody takes is an error, never ignored.
 
 use bson::raw::{RawArray, RawBsonRef, RawDocument};
-use shardine_query::{as_i64, is_number, is_truthy, type_name};
+use shardine_query::{Context, as_i64, is_number, is_truthy, type_name};
 use shardine_wire::{Doc, Error, Result, bail, error, field, fields, items};
 
 /// Far more than any command has.
@@ -113,6 +113,12 @@ impl<'a> Arguments<'a> {
             |number, context| error!(BadValue, "the field '{context}.{name}' must not be negative: {number}");
         let number = self.integer(name)?;
         number.map(|number| u64::try_from(number).map_err(|_| negative(number, self.context))).transpose()
+    }
+
+    /// Takes `collation`, and `let` if the command `has_variables`.
+    pub fn query_context(&mut self, has_variables: bool) -> Result<Context> {
+        let variables = if has_variables { self.document("let")? } else { None };
+        Context::new(self.document("collation")?.as_deref(), variables.as_deref())
     }
 
     /// For options that cannot change the outcome here, such as leave to use the disk.

@@ -3,11 +3,13 @@
 //! `SHARDINE_TEST_SEED` chooses another seed for the random tests, and `SHARDINE_TEST_SECONDS` a long run of each.
 
 mod balancer;
+mod collections;
 mod concerns;
 mod crashes;
 mod failover;
 mod faults;
 mod harness;
+mod indexes;
 mod members;
 mod metrics;
 mod migrations;

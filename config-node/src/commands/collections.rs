@@ -17,6 +17,7 @@ use crate::node::Node;
 impl Node {
     pub(super) fn new_spec(&self, namespace: &Namespace) -> CollectionSpec {
         CollectionSpec {
+            collation: Default::default(),
             id: CollectionId(self.clock.tick()),
             uuid: Uuid::new().bytes(),
             namespace: namespace.clone(),

@@ -1,7 +1,7 @@
 //! A collection in the catalog. An unsharded one has a key with no fields, and one chunk.
 
 use serde::{Deserialize, Serialize};
-use shardine_query::KeyPattern;
+use shardine_query::{Collation, KeyPattern};
 use shardine_wire::ClusterTime;
 
 use crate::{ChunkMap, Index, IndexId, Namespace};
@@ -19,6 +19,8 @@ pub struct CollectionSpec {
     pub namespace: Namespace,
     pub key: KeyPattern,
     pub indexes: Vec<Index>,
+    /// Of every command and index that names none.
+    pub collation: Collation,
 }
 
 impl CollectionSpec {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{CollectionId, IndexId};
-use shardine_query::Direction;
+use shardine_query::{Context, Direction};
 use shardine_wire::{Doc, DocList};
 
 use crate::Scope;
@@ -20,6 +20,7 @@ pub struct Selection {
     pub filter: Doc,
     pub sort: Option<Doc>,
     pub hint: Option<Hint>,
+    pub context: Context,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

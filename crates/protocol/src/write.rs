@@ -6,7 +6,7 @@ use bson::RawBsonRef;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::CollectionId;
-use shardine_query::Update;
+use shardine_query::{Context, Update};
 use shardine_wire::{ClusterTime, Doc, DocList, Error, Result, field};
 
 use crate::Scope;
@@ -95,10 +95,10 @@ pub enum Recording {
 pub struct UpdateSpec(pub Doc);
 
 impl UpdateSpec {
-    pub fn compile(&self) -> Result<Update> {
+    pub fn compile(&self, context: &Context) -> Result<Update> {
         let update = field(&self.0, "u").or_else(|| field(&self.0, "update"));
         let array_filters = field(&self.0, "arrayFilters").and_then(RawBsonRef::as_array);
-        Update::parse(update.unwrap_or(RawBsonRef::Null), array_filters)
+        Update::parse(update.unwrap_or(RawBsonRef::Null), array_filters, context)
     }
 }
 

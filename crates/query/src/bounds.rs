@@ -50,6 +50,9 @@ impl KeyPattern {
     pub fn bounds(&self, filter: &Filter, multikey: u32) -> Bounds {
         let planner = Planner { fields: self.fields(), multikey };
         let Some(first) = self.fields().first() else { return Bounds::leading(RangeSet::all(), 0) };
+        if !filter.collation.is_simple() {
+            return Bounds::leading(RangeSet::all(), 0);
+        }
         if let Some((path, value)) = filter.root.as_equality() {
             if path != first.path || !planner.is_predictable(0) {
                 return Bounds::leading(RangeSet::all(), 0);
@@ -62,6 +65,9 @@ impl KeyPattern {
 
     /// The direction in which an index without arrays yields `sort`'s order within `bounds`, if there is one.
     pub fn scan_direction(&self, sort: &Sort, bounds: &Bounds) -> Option<Direction> {
+        if !sort.collation.is_simple() {
+            return None;
+        }
         let (fixed, varying) = self.fields().split_at(bounds.fixed_fields);
         // Different values can share a hash, so a fixed hash does not put its values in order.
         let is_constant = |path| fixed.iter().any(|field| field.path == path && field.kind != KeyKind::Hashed);

@@ -12,7 +12,7 @@
 //! | `2A` | zero | |
 //! | `2B`..`32` | positive, below 2^63 | `whole * 2 + has_fraction` in 1 to 8 bytes; with a fraction, a *real* |
 //! | `33` | 2^63 and above | a *real* |
-//! | `40` | string, symbol | *text* |
+//! | `40` | string, symbol | *text*; under a collation, ICU's sort key and `00` |
 //! | `48` | document | for each field the first tag of its type, its name as *text* and its key; then `00` |
 //! | `50` | array | the key of each item; then `00` |
 //! | `58` | binary | length (4 bytes), subtype, bytes |
@@ -70,7 +70,13 @@ pub(crate) fn tag_above(class: TypeClass) -> u8 {
 }
 
 /// Appends the key of `value`.
+#[inline]
 pub fn encode_key(value: RawBsonRef, out: &mut Vec<u8>) {
+    encode_with(value, out, encode_text);
+}
+
+/// Appends the key of `value`, with `string` for what follows the tag of each string in it.
+pub(crate) fn encode_with(value: RawBsonRef, out: &mut Vec<u8>, string: impl Fn(&str, &mut Vec<u8>) + Copy) {
     use RawBsonRef::*;
     match value {
         Int32(integer) => return encode_integer(integer.into(), out),
@@ -81,10 +87,11 @@ pub fn encode_key(value: RawBsonRef, out: &mut Vec<u8>) {
         _ => out.push(first_tag(TypeClass::of(value))),
     }
     match value {
-        String(text) | Symbol(text) | JavaScriptCode(text) => encode_text(text, out),
-        Document(document) => encode_fields(document, out),
+        String(text) | Symbol(text) => string(text, out),
+        JavaScriptCode(text) => encode_text(text, out),
+        Document(document) => encode_fields(document, out, string),
         Array(array) => {
-            items(array).for_each(|item| encode_key(item, out));
+            items(array).for_each(|item| encode_with(item, out, string));
             out.push(END);
         }
         Binary(binary) => {
@@ -109,7 +116,7 @@ pub fn encode_key(value: RawBsonRef, out: &mut Vec<u8>) {
         }),
         JavaScriptCodeWithScope(code) => {
             encode_text(code.code, out);
-            encode_fields(code.scope, out);
+            encode_fields(code.scope, out, encode_text);
         }
         _ => {}
     }
@@ -125,11 +132,11 @@ fn encode_text(text: &str, out: &mut Vec<u8>) {
     out.push(END);
 }
 
-fn encode_fields(document: &RawDocument, out: &mut Vec<u8>) {
+fn encode_fields(document: &RawDocument, out: &mut Vec<u8>, string: impl Fn(&str, &mut Vec<u8>) + Copy) {
     for (name, value) in fields(document) {
         out.push(first_tag(TypeClass::of(value)));
         encode_text(name.as_str(), out);
-        encode_key(value, out);
+        encode_with(value, out, string);
     }
     out.push(END);
 }

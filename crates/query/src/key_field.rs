@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use shardine_wire::{Result, bail, items};
 use smallvec::SmallVec;
 
+use crate::Collation;
 use crate::element::{array_as_document, lookup};
 use crate::hash::hash_value;
 use crate::key::{encode_key, invert};
@@ -31,11 +32,16 @@ impl KeyKind {
     /// Appends a field's part of a key.
     #[inline]
     pub(crate) fn encode(self, value: RawBsonRef, out: &mut Vec<u8>) {
+        self.encode_collated(value, &Collation::default(), out);
+    }
+
+    #[inline]
+    pub(crate) fn encode_collated(self, value: RawBsonRef, collation: &Collation, out: &mut Vec<u8>) {
         match self {
-            KeyKind::Ascending => encode_key(value, out),
+            KeyKind::Ascending => collation.encode_key(value, out),
             KeyKind::Descending => {
                 let start = out.len();
-                encode_key(value, out);
+                collation.encode_key(value, out);
                 invert(&mut out[start..]);
             }
             KeyKind::Hashed => encode_key(RawBsonRef::Int64(hash_value(value)), out),
@@ -59,6 +65,7 @@ impl KeyField {
 #[inline]
 pub(crate) fn write_single_key<'f>(
     fields: &'f [KeyField],
+    collation: &Collation,
     document: &RawDocument,
     out: &mut Vec<u8>,
 ) -> Result<(), &'f KeyField> {
@@ -68,13 +75,13 @@ pub(crate) fn write_single_key<'f>(
             out.truncate(start);
             return Err(field);
         };
-        field.kind.encode(value, out);
+        field.kind.encode_collated(value, collation, out);
     }
     Ok(())
 }
 
-pub(crate) fn write_key(fields: &[KeyField], values: &[RawBsonRef], out: &mut Vec<u8>) {
-    fields.iter().zip(values).for_each(|(field, value)| field.kind.encode(*value, out));
+pub(crate) fn write_key(fields: &[KeyField], collation: &Collation, values: &[RawBsonRef], out: &mut Vec<u8>) {
+    fields.iter().zip(values).for_each(|(field, value)| field.kind.encode_collated(*value, collation, out));
 }
 
 /// Visits the values of each of the document's keys, of which there is at least one, and returns a bit for each field

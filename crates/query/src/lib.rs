@@ -1,6 +1,8 @@
 //! MongoDB's query language on raw BSON, with no I/O.
 
 mod bounds;
+mod collation;
+mod context;
 mod decimal;
 mod display;
 mod element;
@@ -9,6 +11,7 @@ mod filter;
 mod hash;
 mod key;
 mod key_field;
+pub mod metadata;
 mod number;
 mod path;
 mod pattern;
@@ -22,6 +25,8 @@ mod value;
 mod writer;
 
 pub use bounds::{Bounds, Direction};
+pub use collation::Collation;
+pub use context::Context;
 pub use display::display;
 pub use element::{array_as_document, lookup};
 pub use expression::Expression;
@@ -32,10 +37,10 @@ pub use key_field::{KeyField, KeyKind};
 pub use number::Number;
 pub use path::check_field_path;
 pub use pattern::{IndexKeys, KeyPattern};
-pub use pipeline::{Pipeline, Sink, Sorter, SplitPipeline, Transform};
+pub use pipeline::*;
 pub use projection::Projection;
 pub use range::{KeyRange, RangeSet};
 pub use sort::Sort;
 pub use storable::{check_storable, prepare_insert};
-pub use update::Update;
+pub use update::*;
 pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};

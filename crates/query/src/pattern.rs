@@ -6,6 +6,7 @@ use bson::raw::{CStr, RawBsonRef, RawDocument, RawDocumentBuf};
 use serde::{Deserialize, Serialize};
 use shardine_wire::{Error, Result, bail, error, fields};
 
+use crate::Collation;
 use crate::display::display;
 use crate::element::lookup;
 use crate::filter::Filter;
@@ -83,7 +84,7 @@ impl KeyPattern {
         bytes.clear();
         spans.clear();
         *multikey = 0;
-        let Err(with_array) = write_single_key(&self.fields, document, bytes) else {
+        let Err(with_array) = write_single_key(&self.fields, &Collation::default(), document, bytes) else {
             spans.push(0..bytes.len());
             return Ok(());
         };
@@ -92,7 +93,7 @@ impl KeyPattern {
         }
         *multikey = for_each_key(&self.fields, document, &mut |values| {
             let start = bytes.len();
-            write_key(&self.fields, values, bytes);
+            write_key(&self.fields, &Collation::default(), values, bytes);
             spans.push(start..bytes.len());
             if bytes.len() > INDEX_KEYS_BYTES_MAX {
                 bail!(ExceededMemoryLimit, "the keys of one document in one index exceed {INDEX_KEYS_BYTES_MAX} bytes");
@@ -107,7 +108,7 @@ impl KeyPattern {
     /// Appends the document's shard key.
     #[inline]
     pub fn shard_key(&self, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
-        write_single_key(&self.fields, document, out).map_err(array_in_shard_key)
+        write_single_key(&self.fields, &Collation::default(), document, out).map_err(array_in_shard_key)
     }
 
     /// The shard key of the document that an upsert with this filter starts from, if the filter gives every field.
@@ -118,7 +119,12 @@ impl KeyPattern {
                 "" => Some(value),
                 rest => rest.strip_prefix('.')?.split('.').try_fold(value, |at, name| lookup(at.as_document()?, name)),
             });
-            field.kind.encode(value.filter(|value| value.as_array().is_none())?, &mut key);
+            field.kind.encode(
+                value.filter(|value| {
+                    value.as_array().is_none() && (filter.collation.is_simple() || !Collation::applies_to(*value))
+                })?,
+                &mut key,
+            );
         }
         Some(key)
     }
@@ -167,7 +173,7 @@ impl KeyPattern {
         let (mut found, mut candidate) = (None, Vec::new());
         let visited = for_each_key(&self.fields, document, &mut |values| {
             candidate.clear();
-            write_key(&self.fields, values, &mut candidate);
+            write_key(&self.fields, &Collation::default(), values, &mut candidate);
             if found.is_none() && candidate == key {
                 found = Some(self.named(values.iter().copied()));
             }

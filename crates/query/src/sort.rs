@@ -6,15 +6,17 @@ use shardine_wire::{Code, Error, Result, bail, error, field, fields};
 use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
 use crate::path::check_field_path;
 use crate::value::{is_number, truncate};
+use crate::{Collation, Context};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sort {
     fields: Vec<KeyField>,
+    pub(crate) collation: Collation,
 }
 
 impl Sort {
-    pub fn parse(specification: &RawDocument) -> Result<Sort> {
-        let mut sort = Sort::default();
+    pub fn parse(specification: &RawDocument, context: &Context) -> Result<Sort> {
+        let mut sort = Sort { fields: Vec::new(), collation: context.collation.clone() };
         for (path, direction) in fields(specification) {
             let path = path.as_str();
             let kind = match (direction, truncate(direction)) {
@@ -45,13 +47,13 @@ impl Sort {
 
     /// Appends the key that the document sorts by. With arrays, that is the first of those an index would give it.
     pub fn write_key(&self, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
-        if write_single_key(&self.fields, document, out).is_ok() {
+        if write_single_key(&self.fields, &self.collation, document, out).is_ok() {
             return Ok(());
         }
         let start = out.len();
         let visited = for_each_key(&self.fields, document, &mut |values| {
             let candidate = out.len();
-            write_key(&self.fields, values, out);
+            write_key(&self.fields, &self.collation, values, out);
             if out[candidate..] < out[start..candidate] {
                 out.drain(start..candidate);
             } else if candidate > start {

@@ -81,13 +81,24 @@ pub fn compare(a: RawBsonRef, b: RawBsonRef) -> Ordering {
     }
 }
 
+/// [`compare`], with another order for strings.
+pub(crate) fn compare_with(a: RawBsonRef, b: RawBsonRef, strings: &dyn Fn(&str, &str) -> Ordering) -> Ordering {
+    use RawBsonRef::*;
+    match (a, b) {
+        (String(a) | Symbol(a), String(b) | Symbol(b)) => strings(a, b),
+        (Document(a), Document(b)) => compare_documents(a, b, |a, b| compare_with(a, b, strings)),
+        (Array(a), Array(b)) => compare_sequences(items(a), items(b), |a, b| compare_with(a, b, strings)),
+        _ => compare(a, b),
+    }
+}
+
 fn compare_within_class(a: RawBsonRef, b: RawBsonRef) -> Ordering {
     use RawBsonRef::*;
     match (a, b) {
         (Int64(a), Double(b)) => compare_integer_with_double(a, b),
         (Double(a), Int64(b)) => compare_integer_with_double(b, a).reverse(),
         (Decimal128(_), _) | (_, Decimal128(_)) => compare_with_decimal(a, b),
-        (Document(a), Document(b)) => compare_documents(a, b),
+        (Document(a), Document(b)) => compare_documents(a, b, compare),
         (Array(a), Array(b)) => compare_sequences(items(a), items(b), compare),
         (Binary(a), Binary(b)) => binary_rank(a).cmp(&binary_rank(b)),
         (Timestamp(a), Timestamp(b)) => (a.time, a.increment).cmp(&(b.time, b.increment)),
@@ -95,7 +106,7 @@ fn compare_within_class(a: RawBsonRef, b: RawBsonRef) -> Ordering {
         (DbPointer(_), DbPointer(_)) => with_payload(a, |a| with_payload(b, |b| (a.len(), a).cmp(&(b.len(), b)))),
         (JavaScriptCode(a), JavaScriptCode(b)) => a.cmp(b),
         (JavaScriptCodeWithScope(a), JavaScriptCodeWithScope(b)) => {
-            a.code.cmp(b.code).then_with(|| compare_documents(a.scope, b.scope))
+            a.code.cmp(b.code).then_with(|| compare_documents(a.scope, b.scope, compare))
         }
         // The remaining classes have one value each.
         _ => Ordering::Equal,
@@ -125,7 +136,11 @@ fn compare_with_decimal(a: RawBsonRef, b: RawBsonRef) -> Ordering {
     keys[..middle].cmp(&keys[middle..])
 }
 
-fn compare_documents(a: &RawDocument, b: &RawDocument) -> Ordering {
+fn compare_documents(
+    a: &RawDocument,
+    b: &RawDocument,
+    compare: impl Fn(RawBsonRef, RawBsonRef) -> Ordering,
+) -> Ordering {
     compare_sequences(fields(a), fields(b), |(a_name, a), (b_name, b)| {
         (TypeClass::of(a), a_name).cmp(&(TypeClass::of(b), b_name)).then_with(|| compare(a, b))
     })

@@ -6,7 +6,7 @@ use shardine_query::{Filter, IndexKeys, KeyPattern, Update, check_storable, look
 use shardine_wire::{Code, MAX_STORED_DEPTH, Result, fields};
 
 fn apply(update: RawDocumentBuf, document: RawDocumentBuf) -> Result<RawDocumentBuf> {
-    Update::parse((&update).into(), None)?.apply(&document, &Filter::default())
+    Update::parse((&update).into(), None, &Default::default())?.apply(&document, &Filter::default())
 }
 
 fn nested(depth: usize, wrap: impl Fn(RawDocumentBuf) -> RawDocumentBuf) -> RawDocumentBuf {
@@ -33,7 +33,8 @@ fn depth_is_limited_and_the_limit_fits_the_stack() {
         assert_eq!(set(parts).unwrap_err().code(), Code::Overflow);
     }
 
-    let filter = Filter::parse(&nested(100, |inner| rawdoc! {"a": {"$elemMatch": inner}})).unwrap();
+    let filter =
+        Filter::parse(&nested(100, |inner| rawdoc! {"a": {"$elemMatch": inner}}), &Default::default()).unwrap();
     assert_eq!(filter.matches(&nested(100, |inner| rawdoc! {"a": [inner]})), Ok(true));
 }
 
@@ -47,8 +48,8 @@ fn an_update_stops_once_its_result_is_too_large() {
 #[test]
 fn a_missing_id_is_generated_at_the_front() {
     let document = rawdoc! {"a": 1};
-    let replacement = Update::parse((&document).into(), None).unwrap();
-    let operators = Update::parse((&rawdoc! {"$set": {"a": 1}}).into(), None).unwrap();
+    let replacement = Update::parse((&document).into(), None, &Default::default()).unwrap();
+    let operators = Update::parse((&rawdoc! {"$set": {"a": 1}}).into(), None, &Default::default()).unwrap();
     let upserted = [replacement, operators].map(|update| update.upsert(&Filter::default()).unwrap());
     for stored in upserted.into_iter().chain([prepare_insert(&document, false).unwrap().unwrap()]) {
         assert!(fields(&stored).map(|(name, _)| name.as_str()).eq(["_id", "a"]));
@@ -79,7 +80,7 @@ fn what_is_not_supported_is_refused_by_name() {
         (single(path("0", 17), 1.into()), "numbers in the path"),
     ];
     for (filter, name) in refusals {
-        let error = Filter::parse(&filter).unwrap_err();
+        let error = Filter::parse(&filter, &Default::default()).unwrap_err();
         assert!(error.code() == Code::NotImplemented && error.message().contains(name), "{error}");
     }
     for pattern in [rawdoc! {"a": "text"}, rawdoc! {"a": "2dsphere"}, rawdoc! {"a.$**": 1}] {

@@ -44,7 +44,7 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
     };
     let (is_sorted, after) = (plan.is_sorted, resume.map(|resume| Vec::from(resume.after)));
     let (scanned, sent) = if is_sorted { (after, None) } else { (None, after) };
-    let selector = Selector::new(criteria, plan, ranges, scanned);
+    let selector = Selector::new(criteria.clone(), plan, ranges, scanned);
     let deadline = Deadline::after(time_limit);
 
     let Output::Documents(stages) = work.output else {
@@ -52,7 +52,7 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
         let (selector, counter, _) = selector.run(source, &collection, snapshot, deadline, counter).await?;
         return Ok(count_batch(counter.count, selector.examined));
     };
-    let pipeline = Pipeline::new(&stages)?;
+    let pipeline = Pipeline::new(&stages, criteria.context())?;
     let is_blocking = pipeline.is_blocking();
     if is_sorted && !is_blocking {
         let (batch, merge_key) = Default::default();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bson::raw::{RawBsonRef, RawDocument};
 use foldhash::HashSet;
 use shardine_protocol::read::{Examined, Resume, Selection};
-use shardine_query::{Direction, Filter, IndexKeys, RangeSet, Sort, encode_key};
+use shardine_query::{Context, Direction, Filter, IndexKeys, RangeSet, Sort, encode_key};
 use shardine_replica::{Snapshot, View, blocking};
 use shardine_wire::{Result, field};
 
@@ -31,8 +31,12 @@ pub struct Criteria {
 
 impl Criteria {
     pub fn compile(selection: Selection) -> Result<Arc<Criteria>> {
-        let sort = selection.sort.as_deref().map(Sort::parse).transpose()?;
-        Ok(Arc::new(Criteria { filter: Filter::parse(&selection.filter)?, sort, selection }))
+        let sort = selection.sort.as_deref().map(|sort| Sort::parse(sort, &selection.context)).transpose()?;
+        Ok(Arc::new(Criteria { filter: Filter::parse(&selection.filter, &selection.context)?, sort, selection }))
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.selection.context
     }
 
     pub fn planner<'a>(&'a self, collection: &'a Collection, scope: &'a RangeSet, is_limited: bool) -> Planner<'a> {

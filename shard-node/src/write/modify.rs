@@ -58,7 +58,7 @@ pub struct Write {
 impl Write {
     fn compile(scope: Scope, mut statement: Statement, retry: Option<Retry>, deadline: Deadline) -> Result<Write> {
         let criteria = Criteria::compile(std::mem::take(&mut statement.selection))?;
-        let update = statement.update.as_ref().map(|update| update.compile()).transpose()?;
+        let update = statement.update.as_ref().map(|update| update.compile(criteria.context())).transpose()?;
         Ok(Write { scope, criteria, retry: retry.filter(|_| !statement.multi), statement, deadline, update })
     }
 

@@ -1,6 +1,6 @@
 //! `aggregate`, over a collection or over the documents that a first stage makes up.
 
-use shardine_query::{Pipeline, SplitPipeline};
+use shardine_query::{Context, Pipeline, SplitPipeline};
 use shardine_wire::{Doc, Result, bail, error, fields};
 
 use super::Reply;
@@ -12,6 +12,7 @@ use crate::router::views::statistics;
 pub struct Aggregation {
     stages: Vec<Doc>,
     hint: Option<GivenHint>,
+    context: Context,
     /// `None` is allowed only in an explanation.
     cursor: Option<CursorOptions>,
     is_explained: bool,
@@ -22,8 +23,9 @@ pub fn parse_aggregate(call: &mut Call) -> Result<Aggregation> {
     let (stages, hint) = (arguments.required("pipeline", Arguments::documents)?, GivenHint::take_from(arguments)?);
     let (cursor, is_explained) = (take_cursor(arguments)?, arguments.flag("explain")?);
     arguments.allow(&["allowDiskUse", "bypassDocumentValidation"]);
-    arguments.finish_refusing(&["collation", "let", "rawData"])?;
-    Ok(Aggregation { stages, hint, cursor, is_explained })
+    let context = arguments.query_context(true)?;
+    arguments.finish_refusing(&["rawData"])?;
+    Ok(Aggregation { stages, hint, context, cursor, is_explained })
 }
 
 /// Reads `cursor: {batchSize}`.
@@ -36,11 +38,17 @@ pub fn take_cursor(arguments: &mut Arguments) -> Result<Option<CursorOptions>> {
 
 impl Aggregation {
     pub fn into_read(self, call: &Call) -> Result<Read> {
-        let plan = SplitPipeline::new(&self.stages)?;
+        let plan = SplitPipeline::new(&self.stages, &self.context)?;
         if call.subject.as_str().is_none() {
             bail!(InvalidNamespace, "this pipeline needs a collection");
         }
-        Ok(Read { namespace: call.namespace()?, plan, hint: self.hint, consistency: call.common.consistency.clone() })
+        Ok(Read {
+            namespace: call.namespace()?,
+            plan,
+            hint: self.hint,
+            context: self.context,
+            consistency: call.common.consistency.clone(),
+        })
     }
 
     /// The documents of a first stage that takes no input.
@@ -78,7 +86,9 @@ pub async fn aggregate(mut call: Call<'_>) -> Reply {
     }
     let options = aggregation.cursor.ok_or_else(|| error!(FailedToParse, "aggregate needs the 'cursor' option"))?;
     let cursor = match Box::pin(aggregation.source(&call)).await? {
-        Some(documents) => Cursor::over(documents, Pipeline::from_client(&aggregation.stages[1..])?)?,
+        Some(documents) => {
+            Cursor::over(documents, Pipeline::from_client(&aggregation.stages[1..], &aggregation.context)?)?
+        }
         None => {
             aggregation.into_read(&call)?.open(call.router, options.first_batch, call.common.deadline, None).await?
         }

@@ -49,7 +49,7 @@ fn take_bounds(arguments: &mut Arguments, key: &KeyPattern) -> Result<Option<Spa
 fn take_chunk(arguments: &mut Arguments, key: &KeyPattern) -> Result<Option<WhichChunk>> {
     match (arguments.document("find")?, take_bounds(arguments, key)?) {
         (Some(_), Some(_)) => bail!(InvalidOptions, "{} takes find or bounds, not both", arguments.context),
-        (Some(filter), None) => match key.exact_key(&Filter::parse(&filter)?) {
+        (Some(filter), None) => match key.exact_key(&Filter::parse(&filter, &Default::default())?) {
             Some(key) => Ok(Some(WhichChunk::Holding(key.into()))),
             None => bail!(656450, "'find' must give a value for each field of the shard key"),
         },

@@ -1,13 +1,11 @@
-//! Creating, listing and dropping collections and indexes.
+//! Creating, listing and dropping collections.
 
-use bson::raw::{RawBsonRef, cstr};
+use bson::raw::cstr;
 use bson::rawdoc;
 use shardine_catalog::{Collection, Index, check_database_name, is_internal_database};
-use shardine_protocol::admin::{
-    CreateCollection, CreateIndexes, DropCollection, DropDatabase, DropIndexes, WhichIndexes,
-};
-use shardine_query::{KeyPattern, Pipeline};
-use shardine_wire::{Doc, bail, error, items};
+use shardine_protocol::admin::{CreateCollection, DropCollection, DropDatabase};
+use shardine_query::{Context, Pipeline};
+use shardine_wire::{Doc, bail};
 
 use super::Reply;
 use super::aggregate::take_cursor;
@@ -73,7 +71,7 @@ fn refuse_in_config(call: &Call) -> shardine_wire::Result<()> {
 }
 
 /// A list is sent whole unless the client asks for batches.
-fn list_options(arguments: &mut Arguments) -> shardine_wire::Result<CursorOptions> {
+pub fn list_options(arguments: &mut Arguments) -> shardine_wire::Result<CursorOptions> {
     Ok(take_cursor(arguments)?.unwrap_or(CursorOptions::with_batch_size(Some(u64::MAX))))
 }
 
@@ -100,59 +98,6 @@ pub async fn list_collections(mut call: Call<'_>) -> Reply {
     };
     let mut stages = vec![rawdoc! { "$match": &filter }.into()];
     stages.extend(is_brief.then(|| rawdoc! { "$project": { "name": 1, "type": 1 } }.into()));
-    let cursor = Cursor::over(collections, Pipeline::new(&stages)?)?;
+    let cursor = Cursor::over(collections, Pipeline::new(&stages, &Context::default())?)?;
     call.router.cursors.open(&format!("{database}.$cmd.listCollections"), cursor, options, &call.common).await
-}
-
-pub async fn list_indexes(mut call: Call<'_>) -> Reply {
-    let (namespace, options) = (call.namespace()?, list_options(&mut call.arguments)?);
-    call.arguments.finish_refusing(&["includeBuildUUIDs", "includeIndexBuildInfo", "rawData"])?;
-    let definitions = match namespace.database() {
-        "config" if config::COLLECTIONS.contains(&namespace.collection()) => vec![Index::primary().definition],
-        _ => {
-            let catalog = call.router.routing.fresh_with_shards().await?;
-            catalog.existing(&namespace)?.spec.indexes.iter().map(|index| index.definition.clone()).collect()
-        }
-    };
-    let cursor = Cursor::over(definitions, Pipeline::new(&[])?)?;
-    call.router.cursors.open(namespace.as_str(), cursor, options, &call.common).await
-}
-
-pub async fn create_indexes(mut call: Call<'_>) -> Reply {
-    let (namespace, specifications) = (call.namespace()?, call.arguments.required("indexes", Arguments::documents)?);
-    let ignore_unknown_options = call.arguments.flag("ignoreUnknownIndexOptions")?;
-    // An index is ready only when every member has built it, which meets any quorum.
-    call.arguments.allow(&["commitQuorum"]);
-    call.arguments.finish_refusing(&["rawData"])?;
-    if specifications.is_empty() {
-        bail!(BadValue, "createIndexes needs at least one index");
-    }
-    let counts =
-        call.router.routing.change(&CreateIndexes { namespace, specifications, ignore_unknown_options }).await?;
-    let mut reply = rawdoc! {
-        "numIndexesBefore": counts.before as i32,
-        "numIndexesAfter": counts.after as i32,
-        "createdCollectionAutomatically": counts.created_collection,
-    };
-    if counts.before == counts.after {
-        reply.append(cstr!("note"), "all indexes already exist");
-    }
-    Ok(reply)
-}
-
-pub async fn drop_indexes(mut call: Call<'_>) -> Reply {
-    let namespace = call.namespace()?;
-    let mistyped = || error!(TypeMismatch, "'index' must be a name, an array of names or a key");
-    let which = match call.arguments.required("index", Arguments::any)? {
-        RawBsonRef::String("*") => WhichIndexes::All,
-        RawBsonRef::String(name) => WhichIndexes::Named(vec![name.to_owned()]),
-        RawBsonRef::Document(key) => WhichIndexes::WithKey(KeyPattern::parse(key)?),
-        RawBsonRef::Array(names) => WhichIndexes::Named(
-            items(names).map(|name| name.as_str().map(str::to_owned)).collect::<Option<_>>().ok_or_else(mistyped)?,
-        ),
-        _ => return Err(mistyped()),
-    };
-    call.arguments.finish_refusing(&["rawData"])?;
-    let counts = call.router.routing.change(&DropIndexes { namespace, which }).await?;
-    Ok(rawdoc! { "nIndexesWas": counts.before as i32 })
 }

@@ -111,8 +111,14 @@ fn signed(mut reply: RawDocumentBuf, call: &Call) -> RawDocumentBuf {
 fn selecting(task: Task, call: &Call) -> Result<Read> {
     task.error.map_or(Ok(()), Err)?;
     let (selection, limit) = (task.statement.selection, (!task.statement.multi).then_some(1));
-    let plan = SplitPipeline::find(selection.filter, selection.sort, None, 0, limit)?;
-    Ok(Read { namespace: call.namespace()?, plan, hint: task.hint, consistency: Default::default() })
+    let plan = SplitPipeline::find(selection.filter, selection.sort, None, 0, limit, &selection.context)?;
+    Ok(Read {
+        namespace: call.namespace()?,
+        plan,
+        hint: task.hint,
+        context: selection.context,
+        consistency: Default::default(),
+    })
 }
 
 fn figures(mut document: RawDocumentBuf, returned: u64, examined: Examined) -> RawDocumentBuf {
@@ -158,7 +164,7 @@ impl Report {
 
 /// Each targeted shard's plan. Tools expect at least one shard, so one stands in when none is asked.
 async fn plans(call: &Call<'_>, read: &Read) -> Result<Vec<(ShardId, Doc)>> {
-    let (routing, filter) = (&call.router.routing, Filter::parse(&read.plan.filter)?);
+    let (routing, filter) = (&call.router.routing, Filter::parse(&read.plan.filter, &read.context)?);
     let mut patience = Patience::default();
     loop {
         let (catalog, mut plans) = (routing.fresh_with_shards().await?, Vec::new());

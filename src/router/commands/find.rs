@@ -1,9 +1,9 @@
-//! `find`, `count` and `distinct`, and the commands that go on with a cursor.
+//! `find`, `count` and `distinct`.
 
 use bson::raw::{RawArrayBuf, RawBsonRef};
 use bson::rawdoc;
 use shardine_query::{SplitPipeline, as_i64};
-use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, error, field, items};
+use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, field};
 
 use super::{Reply, number};
 use crate::router::arguments::Arguments;
@@ -25,18 +25,15 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
     let consistency =
         Consistency { allows_partial: arguments.flag("allowPartialResults")?, ..call.common.consistency.clone() };
     arguments.allow(&["allowDiskUse", "oplogReplay"]);
-    arguments.finish_refusing(&[
-        "collation",
-        "let",
-        "min",
-        "max",
-        "returnKey",
-        "showRecordId",
-        "tailable",
-        "awaitData",
-        "rawData",
-    ])?;
-    let read = Read { namespace, plan: SplitPipeline::find(filter, sort, projection, skip, limit)?, hint, consistency };
+    let context = arguments.query_context(true)?;
+    arguments.finish_refusing(&["min", "max", "returnKey", "showRecordId", "tailable", "awaitData", "rawData"])?;
+    let read = Read {
+        namespace,
+        plan: SplitPipeline::find(filter, sort, projection, skip, limit, &context)?,
+        hint,
+        context,
+        consistency,
+    };
     Ok((read, CursorOptions { is_single_batch, has_timeout, ..CursorOptions::with_batch_size(batch_size) }))
 }
 
@@ -54,10 +51,11 @@ pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
     let limit =
         arguments.integer("limit")?.filter(|limit| *limit != 0).map(|limit| limit.unsigned_abs().saturating_add(skip));
     arguments.allow(&["fields"]);
-    arguments.finish_refusing(&["collation", "rawData"])?;
+    let context = arguments.query_context(false)?;
+    arguments.finish_refusing(&["rawData"])?;
     let (shard_stages, router_stages) = Default::default();
     let plan = SplitPipeline { filter, sort: None, limit, shard_stages, router_stages, counts_only: true };
-    Ok((Read { namespace, plan, hint, consistency: call.common.consistency.clone() }, skip))
+    Ok((Read { namespace, plan, hint, context, consistency: call.common.consistency.clone() }, skip))
 }
 
 pub async fn count(mut call: Call<'_>) -> Reply {
@@ -74,11 +72,13 @@ pub fn parse_distinct(call: &mut Call) -> Result<Read> {
     let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
     let (path, filter) = (arguments.required("key", Arguments::text)?, arguments.document("query")?);
     let hint = GivenHint::take_from(arguments)?;
-    arguments.finish_refusing(&["collation", "rawData"])?;
+    let context = arguments.query_context(false)?;
+    arguments.finish_refusing(&["rawData"])?;
     Ok(Read {
         namespace,
         plan: SplitPipeline::distinct(filter.unwrap_or_default(), path)?,
         hint,
+        context,
         consistency: call.common.consistency.clone(),
     })
 }
@@ -94,23 +94,4 @@ pub async fn distinct(mut call: Call<'_>) -> Reply {
         }
     }
     Ok(rawdoc! { "values": values })
-}
-
-pub async fn get_more(mut call: Call<'_>) -> Reply {
-    let id = call.subject.as_i64().ok_or_else(|| error!(TypeMismatch, "a cursor's id is a long"))?;
-    let namespace = format!("{}.{}", call.common.database, call.arguments.required("collection", Arguments::text)?);
-    let size = call.arguments.count("batchSize")?.filter(|size| *size > 0).and_then(|size| size.try_into().ok());
-    call.arguments.finish()?;
-    call.router.cursors.get_more(id, &namespace, size.unwrap_or(u32::MAX)).await
-}
-
-pub async fn kill_cursors(mut call: Call<'_>) -> Reply {
-    let ids = call.arguments.required("cursors", Arguments::array)?;
-    call.arguments.finish()?;
-    let (mut killed, mut not_found) = (RawArrayBuf::new(), RawArrayBuf::new());
-    for id in items(ids) {
-        let id = as_i64(id).ok_or_else(|| error!(TypeMismatch, "a cursor's id is a long"))?;
-        if call.router.cursors.close(id) { &mut killed } else { &mut not_found }.push(id);
-    }
-    Ok(rawdoc! { "cursorsKilled": killed, "cursorsNotFound": not_found, "cursorsAlive": [], "cursorsUnknown": [] })
 }

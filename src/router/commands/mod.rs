@@ -4,9 +4,11 @@ mod aggregate;
 mod balancer;
 mod chunks;
 mod collections;
+mod cursors;
 mod explain;
 mod find;
 mod handshake;
+mod indexes;
 mod members;
 mod server;
 mod shards;
@@ -23,44 +25,46 @@ use super::reply::number;
 /// A reply without its `ok`.
 type Reply = Result<RawDocumentBuf>;
 
+type Run = for<'a> fn(Call<'a>) -> BoxFuture<'a, Reply>;
+
 #[derive(Clone, Copy)]
 pub struct Command {
     pub name: &'static str,
-    pub run: for<'a> fn(Call<'a>) -> BoxFuture<'a, Reply>,
+    pub run: Run,
     pub is_admin_only: bool,
     pub is_in_stable_api: bool,
 }
 
+/// Lists commands, after whether they are only for `admin` and whether they are in the stable API.
+macro_rules! commands {
+    ($is_admin_only:literal, $is_in_stable_api:literal: $($name:literal $(| $alias:literal)* => $run:path,)*) => {
+        [$({
+            let run: $crate::router::commands::Run = |call| Box::pin($run(call));
+            let command = Command { name: $name, run, is_admin_only: $is_admin_only, is_in_stable_api: $is_in_stable_api };
+            vec![($name, command) $(, ($alias, command))*]
+        }),*].into_iter().flatten()
+    };
+}
+use commands;
+
 /// Each command under each of its names.
 pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
-    macro_rules! commands {
-        ($is_admin_only:literal, $is_in_stable_api:literal: $($name:literal $(| $alias:literal)* => $run:path,)*) => {
-            [$({
-                let run: for<'a> fn(Call<'a>) -> BoxFuture<'a, Reply> = |call| Box::pin($run(call));
-                let command = Command { name: $name, run, is_admin_only: $is_admin_only, is_in_stable_api: $is_in_stable_api };
-                vec![($name, command) $(, ($alias, command))*]
-            }),*].into_iter().flatten()
-        };
-    }
     let stable = commands! { false, true:
         "aggregate" => aggregate::aggregate,
         "count" => find::count,
         "create" => collections::create,
-        "createIndexes" => collections::create_indexes,
         "delete" => writes::delete,
         "drop" => collections::drop,
         "dropDatabase" => collections::drop_database,
-        "dropIndexes" | "deleteIndexes" => collections::drop_indexes,
         "endSessions" => server::end_sessions,
         "explain" => explain::explain,
         "find" => find::find,
         "findAndModify" | "findandmodify" => writes::find_and_modify,
-        "getMore" => find::get_more,
+        "getMore" => cursors::get_more,
         "hello" => handshake::hello,
         "insert" => writes::insert,
-        "killCursors" => find::kill_cursors,
+        "killCursors" => cursors::kill_cursors,
         "listCollections" => collections::list_collections,
-        "listIndexes" => collections::list_indexes,
         "ping" => handshake::ping,
         "refreshSessions" => server::refresh_sessions,
         "update" => writes::update,
@@ -114,5 +118,5 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "transferLeadership" => members::transfer,
         "updateZoneKeyRange" => balancer::update_zone_key_range,
     };
-    stable.chain(stable_admin).chain(other).chain(admin)
+    stable.chain(stable_admin).chain(other).chain(admin).chain(indexes::all())
 }

@@ -11,7 +11,7 @@ use crate::router::views::census::{Census, Totals};
 use crate::router::views::statistics::{storage_statistics, take_scale};
 
 pub async fn list_databases(mut call: Call<'_>) -> Reply {
-    let filter = Filter::parse(&call.arguments.document("filter")?.unwrap_or_default())?;
+    let filter = Filter::parse(&call.arguments.document("filter")?.unwrap_or_default(), &Default::default())?;
     let is_brief = call.arguments.flag("nameOnly")?;
     call.arguments.allow(&["authorizedDatabases"]);
     call.arguments.finish()?;

@@ -106,7 +106,7 @@ fn parse_update(number: u32, given: &Doc) -> Result<Task> {
     }
     let hint = GivenHint::take_from(&mut arguments)?;
     arguments.finish_refusing(&["collation", "c"])?;
-    let selection = Selection { filter, sort, hint: None };
+    let selection = Selection { filter, sort, hint: None, context: Default::default() };
     Ok(Task::new(
         Statement {
             number,
@@ -206,9 +206,9 @@ pub fn parse_find_and_modify<'a>(call: &mut Call<'a>) -> Result<(Writing<'a>, Ta
         bail!(FailedToParse, "remove: true cannot be combined with new or upsert");
     }
     let projection = arguments.document("fields")?.filter(|fields| !fields.is_empty());
-    let projection = projection.as_deref().map(Projection::parse).transpose()?;
+    let projection = projection.as_deref().map(|fields| Projection::parse(fields, &Default::default())).transpose()?;
     let returning = Some(if returns_new { Image::After } else { Image::Before });
-    let selection = Selection { filter, sort, hint: None };
+    let selection = Selection { filter, sort, hint: None, context: Default::default() };
     let statement = Statement {
         number: 0,
         selection,

@@ -3,18 +3,17 @@
 mod cursor;
 mod cursors;
 mod gather;
+mod hint;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use bson::raw::{RawBsonRef, RawDocument};
 use bson::rawdoc;
 use shardine_catalog::{Collection, Namespace};
-use shardine_protocol::read::{Hint, Output, Selection, Work};
-use shardine_query::{Direction, Filter, KeyPattern, Pipeline, RangeSet, SplitPipeline, as_i64};
-use shardine_wire::{Code, Doc, Error, Result, bail, error, field};
+use shardine_protocol::read::{Output, Selection, Work};
+use shardine_query::{Context, Filter, Pipeline, RangeSet, SplitPipeline};
+use shardine_wire::{Code, Doc, Error, Result};
 
-use super::arguments::Arguments;
 use super::concerns::Consistency;
 use super::routing::{Patience, is_outage};
 use super::{Router, views};
@@ -22,67 +21,15 @@ pub use cursor::Cursor;
 pub use cursors::{CursorOptions, Cursors};
 pub use gather::Tally;
 use gather::{Gather, Shared};
+pub use hint::GivenHint;
 
 /// Any of `find`, `aggregate`, `count` and `distinct`.
 pub struct Read {
     pub namespace: Namespace,
     pub plan: SplitPipeline,
     pub hint: Option<GivenHint>,
+    pub context: Context,
     pub consistency: Consistency,
-}
-
-/// A hint as the client wrote it.
-#[derive(Clone)]
-pub enum GivenHint {
-    Natural(Direction),
-    Name(String),
-    Key(KeyPattern),
-}
-
-impl GivenHint {
-    pub fn take_from(arguments: &mut Arguments) -> Result<Option<GivenHint>> {
-        Ok(match arguments.take("hint") {
-            None => None,
-            Some(RawBsonRef::String(name)) => Some(GivenHint::Name(name.to_owned())),
-            Some(RawBsonRef::Document(key)) if key.is_empty() => None,
-            Some(RawBsonRef::Document(key)) => match GivenHint::natural(key)? {
-                Some(natural) => Some(natural),
-                None => Some(GivenHint::Key(KeyPattern::parse(key).map_err(|_| no_such_index())?)),
-            },
-            Some(_) => bail!(FailedToParse, "a hint is an index's name or key"),
-        })
-    }
-
-    /// Reads `{$natural: 1}` or `{$natural: -1}`, as a hint or as a sort.
-    pub fn natural(order: &RawDocument) -> Result<Option<GivenHint>> {
-        let Some(direction) = field(order, "$natural") else { return Ok(None) };
-        match (as_i64(direction), order.iter().count()) {
-            (Some(1), 1) => Ok(Some(GivenHint::Natural(Direction::Forward))),
-            (Some(-1), 1) => Ok(Some(GivenHint::Natural(Direction::Backward))),
-            _ => bail!(BadValue, "$natural stands alone, and is 1 or -1"),
-        }
-    }
-
-    /// The router's copy of the catalog may lack an index that another router has just made.
-    pub async fn resolve(&self, router: &Router, collection: &Collection) -> Result<Hint> {
-        let find = |collection: &Collection| {
-            let mut indexes = collection.spec.indexes.iter();
-            match self {
-                GivenHint::Natural(direction) => Some(Hint::Natural(*direction)),
-                GivenHint::Name(name) => indexes.find(|index| index.name == *name).map(|index| Hint::Index(index.id)),
-                GivenHint::Key(key) => indexes.find(|index| index.pattern == *key).map(|index| Hint::Index(index.id)),
-            }
-        };
-        if let Some(hint) = find(collection) {
-            return Ok(hint);
-        }
-        let catalog = Box::pin(router.routing.fresh()).await?;
-        catalog.collections.get(&collection.spec.namespace).and_then(|fresh| find(fresh)).ok_or_else(no_such_index)
-    }
-}
-
-fn no_such_index() -> shardine_wire::Error {
-    error!(BadValue, "hint provided does not correspond to an existing index")
 }
 
 /// The shard keys that a match can have.
@@ -99,7 +46,11 @@ impl Read {
             None => None,
         };
         let output = if *counts_only { Output::Count } else { Output::Documents(shard_stages.clone()) };
-        Ok(Work { selection: Selection { filter: filter.clone(), sort: sort.clone(), hint }, limit: *limit, output })
+        Ok(Work {
+            selection: Selection { filter: filter.clone(), sort: sort.clone(), hint, context: self.context.clone() },
+            limit: *limit,
+            output,
+        })
     }
 
     /// Asks the shards for about `first_batch` documents. With a `tally`, they also say what that cost them.
@@ -113,7 +64,7 @@ impl Read {
         if self.namespace.database() == "config" {
             return self.over(Box::pin(views::config::documents(router, self.namespace.collection())).await?);
         }
-        let filter = Filter::parse(&self.plan.filter)?;
+        let filter = Filter::parse(&self.plan.filter, &self.context)?;
         let mut patience = Patience::default();
         loop {
             let Some(collection) = router.routing.collection(&self.namespace).await? else {
@@ -130,7 +81,7 @@ impl Read {
                 gather => gather?,
             };
             let is_fragile = gather.is_fragile();
-            let mut cursor = Cursor::gathering(gather, Pipeline::new(&self.plan.router_stages)?);
+            let mut cursor = Cursor::gathering(gather, Pipeline::new(&self.plan.router_stages, &self.context)?);
             if !is_fragile {
                 return Ok(cursor);
             }
@@ -159,6 +110,6 @@ impl Read {
         ];
         let selecting = selecting.into_iter().flatten().map(Doc::from);
         let stages: Vec<Doc> = selecting.chain(shard_stages.iter().chain(router_stages).cloned()).collect();
-        Cursor::over(documents, Pipeline::new(&stages)?)
+        Cursor::over(documents, Pipeline::new(&stages, &self.context)?)
     }
 }

@@ -45,9 +45,10 @@ impl Task {
     /// A statement that does not compile is a task that has failed already.
     pub fn new(statement: Statement, hint: Option<GivenHint>) -> Task {
         let compile = || {
-            let filter = Filter::parse(&statement.selection.filter)?;
-            statement.selection.sort.as_deref().map(Sort::parse).transpose()?;
-            let update = statement.update.as_ref().map(|update| update.compile()).transpose()?;
+            let context = &statement.selection.context;
+            let filter = Filter::parse(&statement.selection.filter, context)?;
+            statement.selection.sort.as_deref().map(|sort| Sort::parse(sort, context)).transpose()?;
+            let update = statement.update.as_ref().map(|update| update.compile(context)).transpose()?;
             if statement.multi && update.as_ref().is_some_and(Update::is_replacement) {
                 bail!(FailedToParse, "a replacement cannot be applied to many documents");
             }

@@ -8,7 +8,7 @@ use shardine_wire::{Code, Error, Result};
 
 use super::parser::Parser;
 use super::{Frame, Node, Scope, Value};
-use crate::{Number, as_i64, display, type_name};
+use crate::{Collation, Number, as_i64, display, type_name};
 
 pub(super) type Evaluate = for<'a> fn(&Call<'a>) -> Result<Value<'a>>;
 
@@ -79,6 +79,10 @@ impl<'a> Call<'a> {
         self.arguments.iter().map(|node| node.evaluate(self.scope))
     }
 
+    pub fn collation(&self) -> &'a Collation {
+        self.scope.collation
+    }
+
     pub fn is_given(&self, index: usize) -> bool {
         !matches!(self.arguments.get(index), None | Some(Node::Absent))
     }
@@ -91,7 +95,7 @@ impl<'a> Call<'a> {
     /// Evaluates an argument that was parsed with variables for `values`, in the same order.
     pub fn value_with(&self, index: usize, values: &[Value]) -> Result<Value<'static>> {
         let frame = Frame { values, outer: self.scope.innermost };
-        let scope = Scope { root: self.scope.root, innermost: Some(&frame) };
+        let scope = Scope { innermost: Some(&frame), ..self.scope };
         self.arguments[index].evaluate(scope).map(Value::into_owned)
     }
 

@@ -13,15 +13,23 @@ use shardine_wire::{Result, items};
 
 use self::builder::{ARRAY, Builder, DOCUMENT};
 use self::call::{Call, Operator};
+pub(crate) use self::parser::check_user_variable;
 pub(crate) use self::value::{Value, is_nullish};
 use crate::path::{Reached, follow};
+use crate::{Collation, Context, metadata};
 
 #[derive(Clone, Debug)]
-pub struct Expression(Node);
+pub struct Expression {
+    root: Node,
+    collation: Collation,
+}
 
 impl Expression {
-    pub fn parse(specification: RawBsonRef) -> Result<Expression> {
-        parser::Parser::default().parse(specification).map(Expression)
+    pub fn parse(specification: RawBsonRef, context: &Context) -> Result<Expression> {
+        Ok(Expression {
+            root: parser::Parser::new(context).parse(specification)?,
+            collation: context.collation.clone(),
+        })
     }
 
     pub fn is_true(&self, document: &RawDocument) -> Result<bool> {
@@ -30,12 +38,12 @@ impl Expression {
 
     #[inline]
     pub(crate) fn evaluate<'a>(&'a self, document: &'a RawDocument) -> Result<Value<'a>> {
-        self.0.evaluate(Scope { root: document, innermost: None })
+        self.root.evaluate(Scope { root: document, innermost: None, collation: &self.collation })
     }
 
     /// Makes `{a: x}` give `{a: null}` where `x` is missing, as MongoDB does for the `_id` of a group with one field.
     pub(crate) fn with_lone_field_never_missing(mut self) -> Expression {
-        if let Node::Object(fields) = &mut self.0
+        if let Node::Object(fields) = &mut self.root
             && let [(_, node)] = &mut fields[..]
         {
             *node = Node::OrNull(Box::new(std::mem::replace(node, Node::Absent)));
@@ -44,7 +52,18 @@ impl Expression {
     }
 
     pub(crate) fn is_constant(&self) -> bool {
-        matches!(self.0, Node::Constant(_))
+        matches!(self.root, Node::Constant(_))
+    }
+
+    /// Visits each path that it reads of the document, or `None` for the whole of it.
+    pub(crate) fn for_each_path<'a>(&'a self, visit: &mut dyn FnMut(Option<&'a str>)) {
+        self.root.for_each_path(visit);
+    }
+
+    pub(crate) fn reads_document(&self) -> bool {
+        let mut reads = false;
+        self.for_each_path(&mut |_| reads = true);
+        reads
     }
 }
 
@@ -54,6 +73,8 @@ enum Node {
     Absent,
     Constant(Value<'static>),
     Root,
+    /// The root of a document that may carry metadata.
+    PlainRoot,
     Field(Box<str>),
     /// A variable, counted outward from the innermost, and a path within it.
     Variable(usize, Option<Box<str>>),
@@ -69,6 +90,7 @@ enum Node {
 struct Scope<'a> {
     root: &'a RawDocument,
     innermost: Option<&'a Frame<'a>>,
+    collation: &'a Collation,
 }
 
 /// The variables that one operator binds.
@@ -89,12 +111,24 @@ impl<'a> Scope<'a> {
 }
 
 impl Node {
+    fn for_each_path<'a>(&'a self, visit: &mut dyn FnMut(Option<&'a str>)) {
+        match self {
+            Node::Absent | Node::Constant(_) | Node::Variable(..) => {}
+            Node::Root | Node::PlainRoot => visit(None),
+            Node::Field(path) => visit(Some(path)),
+            Node::Object(fields) => fields.iter().for_each(|(_, node)| node.for_each_path(visit)),
+            Node::Array(nodes) | Node::Call(_, nodes) => nodes.iter().for_each(|node| node.for_each_path(visit)),
+            Node::OrNull(node) => node.for_each_path(visit),
+        }
+    }
+
     #[inline]
     fn evaluate<'a>(&'a self, scope: Scope<'a>) -> Result<Value<'a>> {
         match self {
             Node::Absent => Ok(Value::Missing),
             Node::Constant(value) => Ok(value.get().into()),
             Node::Root => Ok(RawBsonRef::Document(scope.root).into()),
+            Node::PlainRoot => Ok(Value::copy_of((&metadata::detached(scope.root)).into())),
             Node::Field(path) => read_path(scope.root, path),
             Node::Variable(distance, None) => Ok(scope.variable(*distance).into()),
             Node::Variable(distance, Some(path)) => read_within(scope.variable(*distance), path),

@@ -6,21 +6,24 @@ use shardine_wire::{Code, Doc, Error, Result, bail, fields, items};
 
 use super::call::{OPTIONAL, Operator, Parameters, Signature};
 use super::{Node, Scope, Value, operators};
-use crate::{check_field_path, type_name};
+use crate::{Context, check_field_path, type_name};
 
 /// A larger result is computed when it is needed, so that a short expression cannot compile to a huge one.
 const FOLDED_BYTES_MAX: usize = 256;
 
-const UNSUPPORTED_VARIABLES: &[&str] =
-    &["NOW", "CLUSTER_TIME", "USER_ROLES", "SEARCH_META", "JS_SCOPE", "IS_MR", "IDX"];
+const UNSUPPORTED_VARIABLES: &[&str] = &["USER_ROLES", "SEARCH_META", "JS_SCOPE", "IS_MR", "IDX"];
 
-#[derive(Default)]
-pub(super) struct Parser {
+pub(super) struct Parser<'c> {
+    pub context: &'c Context,
     /// The variables in scope, innermost last.
     variables: Vec<String>,
 }
 
-impl Parser {
+impl Parser<'_> {
+    pub fn new(context: &Context) -> Parser<'_> {
+        Parser { context, variables: Vec::new() }
+    }
+
     pub fn parse(&mut self, specification: RawBsonRef) -> Result<Node> {
         match specification {
             RawBsonRef::String(text) if text.starts_with('$') => self.parse_reference(text),
@@ -36,7 +39,7 @@ impl Parser {
             RawBsonRef::Array(_) => {
                 let nodes = self.parse_list(specification)?;
                 let is_constant = nodes.iter().all(is_constant);
-                Ok(fold(Node::Array(nodes), is_constant, usize::MAX))
+                Ok(fold(self.context, Node::Array(nodes), is_constant, usize::MAX))
             }
             literal => Ok(Node::Constant(Value::copy_of(literal))),
         }
@@ -71,7 +74,7 @@ impl Parser {
     /// Parses with more variables in scope.
     pub fn parse_with(&mut self, variables: &[&str], specification: Option<RawBsonRef>) -> Result<Node> {
         for name in variables.iter().filter(|name| **name != "CURRENT") {
-            check_variable_name(name, char::is_ascii_lowercase)?;
+            check_user_variable(name)?;
         }
         let outer = self.variables.len();
         self.variables.extend(variables.iter().map(|name| name.to_string()));
@@ -90,7 +93,7 @@ impl Parser {
         check_count(name, &operator.signature, arguments.len())?;
         // An operator with no arguments may be `$rand`.
         let is_constant = !arguments.is_empty() && arguments.iter().all(is_constant);
-        Ok(fold(Node::Call(operator, arguments), is_constant, FOLDED_BYTES_MAX))
+        Ok(fold(self.context, Node::Call(operator, arguments), is_constant, FOLDED_BYTES_MAX))
     }
 
     fn parse_object(&mut self, document: &RawDocument) -> Result<Node> {
@@ -105,7 +108,7 @@ impl Parser {
             nodes.push((name.into(), self.parse(value)?));
         }
         let is_constant = nodes.iter().all(|(_, node)| is_constant(node));
-        Ok(fold(Node::Object(nodes), is_constant, usize::MAX))
+        Ok(fold(self.context, Node::Object(nodes), is_constant, usize::MAX))
     }
 
     /// `$path`, `$$variable` or `$$variable.path`.
@@ -122,7 +125,12 @@ impl Parser {
         if let Some(distance) = self.variables.iter().rev().position(|variable| variable == name) {
             return Ok(Node::Variable(distance, path.map(Into::into)));
         }
+        if let Some(value) = self.context.variable(name) {
+            let value = if let Some(path) = path { super::read_within(value.get(), path)? } else { value.get().into() };
+            return Ok(Node::Constant(value.into_owned()));
+        }
         match name {
+            "ROOT" | "CURRENT" if path.is_none() && self.context.keeps_metadata => Ok(Node::PlainRoot),
             "ROOT" | "CURRENT" => Ok(path.map_or(Node::Root, |path| Node::Field(path.into()))),
             "REMOVE" => Ok(Node::Constant(Value::Missing)),
             _ if UNSUPPORTED_VARIABLES.contains(&name) => {
@@ -174,6 +182,10 @@ fn check_field_name(name: &str) -> Result<()> {
     check_field_path(name)
 }
 
+pub(crate) fn check_user_variable(name: &str) -> Result<()> {
+    check_variable_name(name, char::is_ascii_lowercase)
+}
+
 fn check_variable_name(name: &str, may_lead: fn(&char) -> bool) -> Result<()> {
     let leads_well = name.chars().next().is_some_and(|first| may_lead(&first) || !first.is_ascii());
     if !leads_well || name.chars().any(|letter| letter.is_ascii() && !letter.is_ascii_alphanumeric() && letter != '_') {
@@ -187,11 +199,14 @@ fn is_constant(node: &Node) -> bool {
 }
 
 /// An error is left for evaluation, which may never take this branch.
-fn fold(node: Node, is_constant: bool, bytes_max: usize) -> Node {
+fn fold(context: &Context, node: Node, is_constant: bool, bytes_max: usize) -> Node {
     if !is_constant {
         return node;
     }
-    match node.evaluate(Scope { root: &Doc::default(), innermost: None }).map(Value::into_owned) {
+    match node
+        .evaluate(Scope { root: &Doc::default(), innermost: None, collation: &context.collation })
+        .map(Value::into_owned)
+    {
         Ok(value) if value.heap_bytes() <= bytes_max => Node::Constant(value),
         _ => node,
     }

@@ -6,7 +6,7 @@ use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf};
 use shardine_wire::{Result, field};
 
 use super::builder::Builder;
-use crate::{Number, compare, is_truthy, type_name};
+use crate::{Collation, Number, is_truthy, type_name};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Value<'a> {
@@ -98,8 +98,8 @@ impl<'a> Value<'a> {
 
     /// One step of `$min` or `$max`, which pass over null.
     #[inline]
-    pub fn keep_extreme(&mut self, candidate: RawBsonRef, better: Ordering) {
-        if !is_nullish(candidate) && self.present().is_none_or(|best| compare(candidate, best) == better) {
+    pub fn keep_extreme(&mut self, candidate: RawBsonRef, better: Ordering, collation: &Collation) {
+        if !is_nullish(candidate) && self.present().is_none_or(|best| collation.compare(candidate, best) == better) {
             *self = Value::copy_of(candidate);
         }
     }

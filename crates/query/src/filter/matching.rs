@@ -6,9 +6,10 @@ use bson::raw::{RawArray, RawBsonRef, RawDocument};
 use shardine_wire::{Result, items};
 
 use super::{Comparison, Node, Test};
+use crate::Collation;
 use crate::element::{array_as_document, elements};
 use crate::path::{Reached, as_index, follow, split_first};
-use crate::value::{TypeClass, as_i64, compare, is_nan, truncate};
+use crate::value::{TypeClass, as_i64, is_nan, truncate};
 
 #[derive(Clone, Copy)]
 pub(super) enum Subject<'a> {
@@ -18,13 +19,15 @@ pub(super) enum Subject<'a> {
 }
 
 impl Node {
-    pub(super) fn matches(&self, subject: Subject) -> Result<bool> {
+    pub(super) fn matches(&self, subject: Subject, collation: &Collation) -> Result<bool> {
         match (self, subject) {
-            (Node::Path(path, test), Subject::Document(document)) => test.matches_path(document, path, &mut None),
-            (Node::Path(_, test), Subject::Item(item)) => test.matches_value(item, &mut None),
-            (Node::And(nodes), _) => Ok(!any(nodes, |node| Ok(!node.matches(subject)?))?),
-            (Node::Or(nodes), _) => any(nodes, |node| node.matches(subject)),
-            (Node::Not(node), _) => Ok(!node.matches(subject)?),
+            (Node::Path(path, test), Subject::Document(document)) => {
+                test.matches_path(document, path, &mut None, collation)
+            }
+            (Node::Path(_, test), Subject::Item(item)) => test.matches_value(item, &mut None, collation),
+            (Node::And(nodes), _) => Ok(!any(nodes, |node| Ok(!node.matches(subject, collation)?))?),
+            (Node::Or(nodes), _) => any(nodes, |node| node.matches(subject, collation)),
+            (Node::Not(node), _) => Ok(!node.matches(subject, collation)?),
             (Node::Expression(expression), Subject::Document(document)) => expression.is_true(document),
             (Node::Expression(_), Subject::Item(_)) => unreachable!("the parser refuses $expr within $elemMatch"),
         }
@@ -61,39 +64,46 @@ impl Test {
         document: &RawDocument,
         path: &str,
         position: &mut Option<usize>,
+        collation: &Collation,
     ) -> Result<bool> {
         match follow(document, path) {
-            Reached::Value(value) => self.matches_value(value, position),
+            Reached::Value(value) => self.matches_value(value, position, collation),
             Reached::Missing => Ok(self.matches_missing()),
-            Reached::Array(array, None) => self.matches_array(array, position),
-            Reached::Array(array, Some(rest)) => self.matches_through(array, rest, position),
+            Reached::Array(array, None) => self.matches_array(array, position, collation),
+            Reached::Array(array, Some(rest)) => self.matches_through(array, rest, position, collation),
         }
     }
 
     /// An array at the end of a path stands for each of its items, and for itself.
-    fn matches_array(&self, array: &RawArray, position: &mut Option<usize>) -> Result<bool> {
+    fn matches_array(&self, array: &RawArray, position: &mut Option<usize>, collation: &Collation) -> Result<bool> {
         let whole_only = matches!(self, Test::Size(_) | Test::ItemFields(_) | Test::ItemValue(_));
-        Ok(!whole_only && any_item(array, position, |item| self.matches_value(item, &mut None))?
-            || self.matches_value(RawBsonRef::Array(array), position)?)
+        Ok(!whole_only && any_item(array, position, |item| self.matches_value(item, &mut None, collation))?
+            || self.matches_value(RawBsonRef::Array(array), position, collation)?)
     }
 
     /// A path goes on into each item that is a document, and into the item that its next part is the index of. Other
     /// items yield nothing, not even a missing value: `{"a.b": null}` does not match `{a: [1]}`.
-    fn matches_through(&self, array: &RawArray, path: &str, position: &mut Option<usize>) -> Result<bool> {
+    fn matches_through(
+        &self,
+        array: &RawArray,
+        path: &str,
+        position: &mut Option<usize>,
+        collation: &Collation,
+    ) -> Result<bool> {
         let (first, rest) = split_first(path);
         let picked = as_index(first);
         any(items(array).enumerate(), |(index, item)| {
             if let RawBsonRef::Document(nested) = item
-                && self.matches_path(nested, path, &mut None)?
+                && self.matches_path(nested, path, &mut None, collation)?
             {
                 *position = Some(index);
                 return Ok(true);
             }
             match (item, rest) {
                 _ if picked != Some(index) => Ok(false),
-                (_, None) => self.matches_value(item, position),
-                (RawBsonRef::Document(nested), Some(rest)) => self.matches_path(nested, rest, position),
-                (RawBsonRef::Array(nested), Some(rest)) => self.matches_through(nested, rest, position),
+                (_, None) => self.matches_value(item, position, collation),
+                (RawBsonRef::Document(nested), Some(rest)) => self.matches_path(nested, rest, position, collation),
+                (RawBsonRef::Array(nested), Some(rest)) => self.matches_through(nested, rest, position, collation),
                 _ => Ok(false),
             }
         })
@@ -101,15 +111,17 @@ impl Test {
 
     fn matches_missing(&self) -> bool {
         matches!(self, Test::Compare(..) | Test::In(..))
-            && self.matches_value(RawBsonRef::Null, &mut None).is_ok_and(|matched| matched)
+            && self.matches_value(RawBsonRef::Null, &mut None, &Collation::default()).is_ok_and(|matched| matched)
     }
 
     #[inline]
-    fn matches_value(&self, value: RawBsonRef, position: &mut Option<usize>) -> Result<bool> {
+    fn matches_value(&self, value: RawBsonRef, position: &mut Option<usize>, collation: &Collation) -> Result<bool> {
         Ok(match (self, value) {
-            (Test::Compare(comparison, operand), _) => compares(value, *comparison, operand.as_raw_bson_ref()),
+            (Test::Compare(comparison, operand), _) => {
+                compares(value, *comparison, operand.as_raw_bson_ref(), collation)
+            }
             (Test::In(values, regexes), _) => {
-                values.binary_search_by(|candidate| compare(candidate.as_raw_bson_ref(), value)).is_ok()
+                values.binary_search_by(|candidate| collation.compare(candidate.as_raw_bson_ref(), value)).is_ok()
                     || any(regexes, |regex| regex.matches(value))?
             }
             (Test::Regex(regex), _) => regex.matches(value)?,
@@ -121,12 +133,12 @@ impl Test {
             (Test::Bits { positions, all, set }, _) => has_bits(value, positions, *all, *set),
             (Test::Size(size), RawBsonRef::Array(array)) => elements(array_as_document(array)).count() == *size,
             (Test::ItemFields(node), RawBsonRef::Array(array)) => any_item(array, position, |item| match item {
-                RawBsonRef::Document(nested) => node.matches(Subject::Document(nested)),
-                RawBsonRef::Array(nested) => node.matches(Subject::Document(array_as_document(nested))),
+                RawBsonRef::Document(nested) => node.matches(Subject::Document(nested), collation),
+                RawBsonRef::Array(nested) => node.matches(Subject::Document(array_as_document(nested)), collation),
                 _ => Ok(false),
             })?,
             (Test::ItemValue(node), RawBsonRef::Array(array)) => {
-                any_item(array, position, |item| node.matches(Subject::Item(item)))?
+                any_item(array, position, |item| node.matches(Subject::Item(item), collation))?
             }
             (Test::Size(_) | Test::ItemFields(_) | Test::ItemValue(_), _) => false,
         })
@@ -135,7 +147,7 @@ impl Test {
 
 /// A comparison holds only within a type class, except with MinKey and MaxKey. NaN equals NaN and has no order.
 #[inline]
-fn compares(value: RawBsonRef, comparison: Comparison, operand: RawBsonRef) -> bool {
+fn compares(value: RawBsonRef, comparison: Comparison, operand: RawBsonRef, collation: &Collation) -> bool {
     if TypeClass::of(value) != TypeClass::of(operand) {
         return match operand {
             RawBsonRef::MinKey => comparison.accepts(Ordering::Greater),
@@ -143,7 +155,7 @@ fn compares(value: RawBsonRef, comparison: Comparison, operand: RawBsonRef) -> b
             _ => false,
         };
     }
-    comparison.accepts(compare(value, operand)) && is_nan(value) == is_nan(operand)
+    comparison.accepts(collation.compare(value, operand)) && is_nan(value) == is_nan(operand)
 }
 
 /// An integer's sign extends without end, and a binary is followed by zeros.

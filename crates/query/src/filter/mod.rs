@@ -9,13 +9,14 @@ use std::cmp::Ordering;
 use bson::raw::{RawBson, RawBsonRef, RawDocument};
 use shardine_wire::Result;
 
-use crate::Expression;
+use crate::{Collation, Context, Expression};
 pub(crate) use parse::is_path_operator;
 pub(crate) use regex::Regex;
 
 #[derive(Debug)]
 pub struct Filter {
     pub(crate) root: Node,
+    pub(crate) collation: Collation,
 }
 
 /// An empty `And` always matches, and an empty `Or` never does.
@@ -80,18 +81,18 @@ impl Comparison {
 /// The filter that matches everything.
 impl Default for Filter {
     fn default() -> Filter {
-        Filter { root: Node::And(Vec::new()) }
+        Filter { root: Node::And(Vec::new()), collation: Collation::default() }
     }
 }
 
 impl Filter {
-    pub fn parse(filter: &RawDocument) -> Result<Filter> {
-        Ok(Filter { root: parse::document(filter, parse::Level::Top)? })
+    pub fn parse(filter: &RawDocument, context: &Context) -> Result<Filter> {
+        Ok(Filter { root: parse::document(filter, parse::Level::Top, context)?, collation: context.collation.clone() })
     }
 
     #[inline]
     pub fn matches(&self, document: &RawDocument) -> Result<bool> {
-        self.root.matches(matching::Subject::Document(document))
+        self.root.matches(matching::Subject::Document(document), &self.collation)
     }
 
     /// Whether the filter has no conditions.
@@ -105,7 +106,7 @@ impl Filter {
         let mut best = None;
         for (path, test) in self.root.conjuncts().iter().flat_map(Node::tests_of_one_path) {
             let mut position = None;
-            if test.matches_path(document, path, &mut position)?
+            if test.matches_path(document, path, &mut position, &self.collation)?
                 && let Some(position) = position
             {
                 let own = path.strip_prefix(array_path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));

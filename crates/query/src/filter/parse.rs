@@ -5,9 +5,9 @@ use bson::spec::ElementType;
 use shardine_wire::{Code, Error, Result, bail, error, field, fields, items};
 
 use super::{Comparison, Node, Regex, Test};
-use crate::Expression;
 use crate::path::{as_index, check_length, is_dbref_name};
-use crate::value::{as_i64, compare, element_type_name, is_number, is_truthy, truncate};
+use crate::value::{as_i64, element_type_name, is_number, is_truthy, truncate};
+use crate::{Context, Expression};
 
 /// A number in a path is tried both as an index and as a name, so each one can double the work of a match.
 const PATH_INDEXES_MAX: usize = 16;
@@ -70,10 +70,10 @@ fn constant(matches: bool) -> Node {
     if matches { Node::And(Vec::new()) } else { Node::Or(Vec::new()) }
 }
 
-pub(super) fn document(filter: &RawDocument, level: Level) -> Result<Node> {
+pub(super) fn document(filter: &RawDocument, level: Level, context: &Context) -> Result<Node> {
     all_of(fields(filter).map(|(name, value)| match name.as_str() {
-        name if name.starts_with('$') && !is_dbref_name(name) => top_operator(name, value, level),
-        path => condition(path, value),
+        name if name.starts_with('$') && !is_dbref_name(name) => top_operator(name, value, level, context),
+        path => condition(path, value, context),
     }))
 }
 
@@ -83,15 +83,15 @@ pub(crate) fn is_path_operator(name: &str) -> bool {
     name.starts_with('$') && !top && !is_dbref_name(name) && !UNSUPPORTED_TOP_OPERATORS.contains(&name)
 }
 
-fn top_operator(name: &str, operand: RawBsonRef, level: Level) -> Result<Node> {
+fn top_operator(name: &str, operand: RawBsonRef, level: Level, context: &Context) -> Result<Node> {
     match name {
-        "$and" => all_of(clauses(name, operand, level)?.into_iter().map(Ok)),
-        "$or" => Ok(any_of(clauses(name, operand, level)?)),
-        "$nor" => Ok(not(any_of(clauses(name, operand, level)?))),
+        "$and" => all_of(clauses(name, operand, level, context)?.into_iter().map(Ok)),
+        "$or" => Ok(any_of(clauses(name, operand, level, context)?)),
+        "$nor" => Ok(not(any_of(clauses(name, operand, level, context)?))),
         "$comment" => Ok(constant(true)),
         "$alwaysTrue" | "$alwaysFalse" if as_i64(operand) == Some(1) => Ok(constant(name == "$alwaysTrue")),
         "$alwaysTrue" | "$alwaysFalse" => bail!(FailedToParse, "{name} takes the number 1"),
-        "$expr" if level == Level::Top => Ok(Node::Expression(Box::new(Expression::parse(operand)?))),
+        "$expr" if level == Level::Top => Ok(Node::Expression(Box::new(Expression::parse(operand, context)?))),
         "$expr" => bail!(BadValue, "$expr cannot be used within $elemMatch"),
         _ if name == "$sampleRate" || UNSUPPORTED_TOP_OPERATORS.contains(&name) => Err(unsupported(name)),
         _ => bail!(BadValue, "unknown top level operator: {name}"),
@@ -102,12 +102,12 @@ fn unsupported(operator: &str) -> Error {
     Error::unsupported(format_args!("the query operator {operator}"))
 }
 
-fn clauses(name: &str, operand: RawBsonRef, level: Level) -> Result<Vec<Node>> {
+fn clauses(name: &str, operand: RawBsonRef, level: Level, context: &Context) -> Result<Vec<Node>> {
     let array = operand.as_array().filter(|array| !array.is_empty());
     let mut nodes = Vec::new();
     for clause in items(array.ok_or_else(|| error!(BadValue, "{name} takes an array of at least one filter"))?) {
         let clause = clause.as_document().ok_or_else(|| error!(BadValue, "each item of {name} must be a document"))?;
-        nodes.push(document(clause, level)?);
+        nodes.push(document(clause, level, context)?);
     }
     Ok(nodes)
 }
@@ -122,13 +122,13 @@ fn as_operators(value: RawBsonRef<'_>) -> Option<&RawDocument> {
     value.as_document().filter(|document| first_name(document).starts_with('$') && !is_dbref(document))
 }
 
-fn condition(path: &str, value: RawBsonRef) -> Result<Node> {
+fn condition(path: &str, value: RawBsonRef, context: &Context) -> Result<Node> {
     check_length(path)?;
     if path.len() > 2 * PATH_INDEXES_MAX && path.split('.').filter_map(as_index).count() > PATH_INDEXES_MAX {
         return Err(Error::unsupported(format_args!("more than {PATH_INDEXES_MAX} numbers in the path of a filter")));
     }
     match as_operators(value) {
-        Some(document) => operators(path, document),
+        Some(document) => operators(path, document, context),
         None => Ok(Node::Path(path.into(), literal(value)?)),
     }
 }
@@ -145,32 +145,32 @@ fn compile(regex: RawRegexRef) -> Result<Regex> {
     Regex::new(regex.pattern.as_str(), regex.options.as_str())
 }
 
-fn operators(path: &str, document: &RawDocument) -> Result<Node> {
+fn operators(path: &str, document: &RawDocument, context: &Context) -> Result<Node> {
     all_of(fields(document).map(|(name, operand)| {
         let node = |test| Node::Path(path.into(), test);
         match name.as_str() {
-            "$not" => negated(path, operand).map(not),
-            "$all" => all(path, operand),
-            "$elemMatch" => item_match(operand).map(node),
+            "$not" => negated(path, operand, context).map(not),
+            "$all" => all(path, operand, context),
+            "$elemMatch" => item_match(operand, context).map(node),
             "$ne" if operand.as_regex().is_some() => bail!(BadValue, "$ne cannot take a regular expression"),
             "$ne" => comparison(Comparison::Equal, operand).map(node).map(not),
-            "$nin" => membership("$nin", operand).map(node).map(not),
+            "$nin" => membership("$nin", operand, context).map(node).map(not),
             "$exists" if !is_truthy(operand) => Ok(not(node(Test::Exists))),
             "$regex" => regex(operand, document).map(node),
             "$options" if field(document, "$regex").is_some() => Ok(constant(true)),
-            name => test(name, operand).map(node),
+            name => test(name, operand, context).map(node),
         }
     }))
 }
 
-fn test(name: &str, operand: RawBsonRef) -> Result<Test> {
+fn test(name: &str, operand: RawBsonRef, context: &Context) -> Result<Test> {
     match name {
         "$eq" => comparison(Comparison::Equal, operand),
         "$lt" => comparison(Comparison::Less, operand),
         "$lte" => comparison(Comparison::LessOrEqual, operand),
         "$gt" => comparison(Comparison::Greater, operand),
         "$gte" => comparison(Comparison::GreaterOrEqual, operand),
-        "$in" => membership(name, operand),
+        "$in" => membership(name, operand, context),
         "$exists" => Ok(Test::Exists),
         "$type" => types(operand),
         "$mod" => modulo(operand),
@@ -200,7 +200,7 @@ fn array_operand<'a>(name: &str, operand: RawBsonRef<'a>) -> Result<&'a RawArray
     operand.as_array().ok_or_else(|| error!(BadValue, "{name} needs an array"))
 }
 
-fn membership(name: &str, operand: RawBsonRef) -> Result<Test> {
+fn membership(name: &str, operand: RawBsonRef, context: &Context) -> Result<Test> {
     let (mut values, mut regexes) = (Vec::new(), Vec::new());
     for item in items(array_operand(name, operand)?) {
         match item {
@@ -210,23 +210,23 @@ fn membership(name: &str, operand: RawBsonRef) -> Result<Test> {
             _ => values.push(item),
         }
     }
-    values.sort_by(|a, b| compare(*a, *b));
-    values.dedup_by(|a, b| compare(*a, *b).is_eq());
+    values.sort_by(|a, b| context.collation.compare(*a, *b));
+    values.dedup_by(|a, b| context.collation.compare(*a, *b).is_eq());
     match values[..] {
         [value] if regexes.is_empty() => comparison(Comparison::Equal, value),
         _ => Ok(Test::In(values.into_iter().map(RawBson::from).collect(), regexes)),
     }
 }
 
-fn negated(path: &str, operand: RawBsonRef) -> Result<Node> {
+fn negated(path: &str, operand: RawBsonRef, context: &Context) -> Result<Node> {
     match operand {
-        RawBsonRef::RegularExpression(_) => condition(path, operand),
-        RawBsonRef::Document(document) if !document.is_empty() => operators(path, document),
+        RawBsonRef::RegularExpression(_) => condition(path, operand, context),
+        RawBsonRef::Document(document) if !document.is_empty() => operators(path, document, context),
         _ => bail!(BadValue, "$not takes a regular expression or a document of operators"),
     }
 }
 
-fn all(path: &str, operand: RawBsonRef) -> Result<Node> {
+fn all(path: &str, operand: RawBsonRef, context: &Context) -> Result<Node> {
     fn item_match_of(item: RawBsonRef<'_>) -> Option<RawBsonRef<'_>> {
         fields(item.as_document()?).next().filter(|(name, _)| *name == "$elemMatch").map(|(_, operand)| operand)
     }
@@ -235,7 +235,7 @@ fn all(path: &str, operand: RawBsonRef) -> Result<Node> {
     let of_item_matches = item_match_of(first).is_some();
     all_of(items(array).map(|item| {
         let test = match item_match_of(item) {
-            Some(operand) if of_item_matches => item_match(operand)?,
+            Some(operand) if of_item_matches => item_match(operand, context)?,
             _ if of_item_matches || item.as_document().is_some_and(|item| is_path_operator(first_name(item))) => {
                 bail!(BadValue, "$all takes either plain values or nothing but $elemMatch")
             }
@@ -245,11 +245,11 @@ fn all(path: &str, operand: RawBsonRef) -> Result<Node> {
     }))
 }
 
-fn item_match(operand: RawBsonRef) -> Result<Test> {
+fn item_match(operand: RawBsonRef, context: &Context) -> Result<Test> {
     let Some(filter) = operand.as_document() else { bail!(BadValue, "$elemMatch takes a document") };
     Ok(match is_path_operator(first_name(filter)) {
-        true => Test::ItemValue(Box::new(operators("", filter)?)),
-        false => Test::ItemFields(Box::new(document(filter, Level::Item)?)),
+        true => Test::ItemValue(Box::new(operators("", filter, context)?)),
+        false => Test::ItemFields(Box::new(document(filter, Level::Item, context)?)),
     })
 }
 

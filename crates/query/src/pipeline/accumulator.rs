@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use bson::raw::{RawBinaryRef, RawBsonRef};
+use bson::raw::{RawBinaryRef, RawBsonRef, RawDocument};
 use bson::spec::BinarySubtype;
 use serde::{Serialize, de::DeserializeOwned};
 use shardine_wire::{Error, Result, bail, error, items};
@@ -13,7 +13,7 @@ use crate::expression::Value;
 use crate::expression::builder::Builder;
 use crate::expression::merged::Merged;
 use crate::number::{Spread, Sum};
-use crate::{Expression, Number, encode_key, type_name};
+use crate::{Collation, Context, Expression, Number, type_name};
 
 /// MongoDB's other accumulators.
 const UNSUPPORTED: &str = "$accumulator $bottom $bottomN $firstN $lastN $maxN $median $minN $percentile $top $topN";
@@ -41,11 +41,12 @@ enum Kind {
 
 pub(super) struct Accumulator {
     kind: Kind,
-    pub input: Expression,
+    input: Expression,
+    collation: Collation,
 }
 
 impl Accumulator {
-    pub fn parse(name: &str, argument: RawBsonRef) -> Result<Accumulator> {
+    pub fn parse(name: &str, argument: RawBsonRef, context: &Context) -> Result<Accumulator> {
         if argument.as_array().is_some() {
             bail!(40237, "the accumulator {name} takes one argument, not an array");
         }
@@ -71,7 +72,7 @@ impl Accumulator {
             }
             _ => bail!(15952, "there is no accumulator {name}"),
         };
-        Ok(Accumulator { kind, input: Expression::parse(argument)? })
+        Ok(Accumulator { kind, input: Expression::parse(argument, context)?, collation: context.collation.clone() })
     }
 
     pub fn is_count(&self) -> bool {
@@ -82,8 +83,14 @@ impl Accumulator {
         matches!(self.kind, Kind::First | Kind::Last | Kind::List { .. } | Kind::MergeObjects)
     }
 
-    pub fn start(&self) -> State {
-        match self.kind {
+    /// Visits each path that it reads of a document, or `None` for the whole of it.
+    pub fn for_each_path<'a>(&'a self, visit: &mut dyn FnMut(Option<&'a str>)) {
+        self.input.for_each_path(visit);
+    }
+
+    /// The state of the group with this `_id`, before its first document.
+    pub fn start(&self, _id: RawBsonRef) -> Result<State> {
+        Ok(match self.kind {
             Kind::Count => State::Count(0),
             Kind::Sum | Kind::Average => State::Sum(Sum::default()),
             Kind::Deviation { .. } => State::Spread(Box::default()),
@@ -93,16 +100,20 @@ impl Accumulator {
             Kind::List { .. } => State::List(Vec::new(), 0),
             Kind::Set { .. } => State::Set(BTreeMap::new(), 0),
             Kind::MergeObjects => State::Merged(Merged::default()),
-        }
+        })
     }
 
-    /// Adds what one document gave.
+    /// Adds what [`State::partial`] gave.
+    pub fn merge(&self, state: &mut State, partial: RawBsonRef) -> Result<()> {
+        state.merge(partial, &self.collation)
+    }
+
     #[inline]
-    pub fn add(&self, state: &mut State, value: &Value) -> Result<()> {
-        match (self.kind, value.get()) {
+    pub fn add(&self, state: &mut State, document: &RawDocument) -> Result<()> {
+        match (self.kind, self.input.evaluate(document)?.get()) {
             (Kind::List { .. } | Kind::Set { .. }, None) => Ok(()),
-            (Kind::List { of_arrays: true } | Kind::Set { of_arrays: true }, Some(array)) => state.merge(array),
-            (_, value) => state.add(value.unwrap_or(RawBsonRef::Null)),
+            (Kind::List { of_arrays: true } | Kind::Set { of_arrays: true }, Some(array)) => self.merge(state, array),
+            (_, value) => state.add(value.unwrap_or(RawBsonRef::Null), &self.collation),
         }
     }
 
@@ -134,12 +145,12 @@ pub(super) enum State {
 
 impl State {
     #[inline]
-    fn add(&mut self, value: RawBsonRef) -> Result<()> {
+    fn add(&mut self, value: RawBsonRef, collation: &Collation) -> Result<()> {
         match self {
             State::Count(count) => *count += 1,
             State::Sum(sum) => Number::of(value).into_iter().for_each(|number| sum.add(number)),
             State::Spread(spread) => Number::of(value).into_iter().for_each(|number| spread.add(number)),
-            State::Extreme(best, better) => best.keep_extreme(value, *better),
+            State::Extreme(best, better) => best.keep_extreme(value, *better, collation),
             State::First(kept @ Value::Missing) | State::Last(kept) => *kept = Value::copy_of(value),
             State::First(_) => {}
             State::List(list, bytes) => {
@@ -148,9 +159,7 @@ impl State {
                 list.push(item);
             }
             State::Set(set, bytes) => {
-                let mut key = Vec::new();
-                encode_key(value, &mut key);
-                set.entry(key).or_insert_with_key(|key| {
+                set.entry(collation.key_of(value)).or_insert_with_key(|key| {
                     let item = Value::copy_of(value);
                     *bytes += size_of::<(Vec<u8>, Value)>() + key.len() + item.heap_bytes();
                     item
@@ -161,20 +170,19 @@ impl State {
         Ok(())
     }
 
-    /// Adds what [`State::partial`] gave.
-    pub fn merge(&mut self, partial: RawBsonRef) -> Result<()> {
+    fn merge(&mut self, partial: RawBsonRef, collation: &Collation) -> Result<()> {
         match (&mut *self, partial) {
             (State::Count(count), RawBsonRef::Int64(more)) => *count = count.saturating_add(more),
             (State::Sum(sum), RawBsonRef::Binary(binary)) => sum.merge(&decode(binary)?),
             (State::Spread(spread), RawBsonRef::Binary(binary)) => spread.merge(&decode(binary)?),
             (State::Count(_) | State::Sum(_) | State::Spread(_), _) => return Err(malformed_partial()),
             (State::List(..) | State::Set(..), RawBsonRef::Array(array)) => {
-                items(array).try_for_each(|item| self.add(item))?;
+                items(array).try_for_each(|item| self.add(item, collation))?;
             }
             (State::List(..) | State::Set(..), _) => {
                 bail!(TypeMismatch, "$concatArrays and $setUnion accumulate arrays, not {}", type_name(partial));
             }
-            _ => self.add(partial)?,
+            _ => self.add(partial, collation)?,
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::accumulator::{Accumulator, State, malformed_partial};
 use super::{Sink, Stage, check_memory};
 use crate::expression::Value;
 use crate::expression::builder::Builder;
-use crate::{Expression, as_i64, encode_key, is_number, lookup};
+use crate::{Collation, Context, Expression, as_i64, is_number, lookup};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -33,6 +33,7 @@ pub(super) struct Group {
 
 #[derive(Default)]
 struct Table {
+    collation: Collation,
     /// By the key of its `_id`, a group's position in `ids`.
     positions: HashMap<Box<[u8]>, usize>,
     ids: Vec<Value<'static>>,
@@ -43,18 +44,18 @@ struct Table {
 }
 
 impl Group {
-    pub fn parse(argument: RawBsonRef, phase: Phase) -> Result<Group> {
+    pub fn parse(argument: RawBsonRef, phase: Phase, context: &Context) -> Result<Group> {
         let (mut id, mut accumulators, mut names) = (None, Vec::new(), HashSet::default());
         for (name, value) in fields(argument.as_document().ok_or_else(|| error!(15947, "$group takes a document"))?) {
             match (name.as_str(), names.insert(name.as_str())) {
-                ("_id", true) => id = Some(parse_id(value)?),
+                ("_id", true) => id = Some(parse_id(value, context)?),
                 ("_id", false) => bail!(15948, "$group has more than one _id"),
-                (name, true) => accumulators.push((name.into(), parse_field(name, value)?)),
+                (name, true) => accumulators.push((name.into(), parse_field(name, value, context)?)),
                 (name, false) => bail!(16406, "the field '{name}' is given twice"),
             }
         }
         let id = id.ok_or_else(|| error!(15955, "$group needs an _id"))?;
-        Ok(Group { phase, id, accumulators, table: Table::default() })
+        Ok(Group { phase, id, accumulators, table: Table { collation: context.collation.clone(), ..Table::default() } })
     }
 
     /// Whether the number of its inputs is all that it needs.
@@ -67,17 +68,17 @@ impl Group {
     }
 }
 
-fn parse_id(value: RawBsonRef) -> Result<Expression> {
+fn parse_id(value: RawBsonRef, context: &Context) -> Result<Expression> {
     if let RawBsonRef::Document(document) = value
         && fields(document)
             .any(|(name, value)| !name.as_str().starts_with('$') && (is_number(value) || value.as_bool().is_some()))
     {
         bail!(17390, "the _id of $group cannot include fields as a projection does");
     }
-    Expression::parse(value).map(Expression::with_lone_field_never_missing)
+    Expression::parse(value, context).map(Expression::with_lone_field_never_missing)
 }
 
-fn parse_field(name: &str, value: RawBsonRef) -> Result<Accumulator> {
+fn parse_field(name: &str, value: RawBsonRef, context: &Context) -> Result<Accumulator> {
     let mut operators = value.as_document().into_iter().flat_map(fields);
     let Some((operator, argument)) = operators.next().filter(|(operator, _)| operator.as_str().starts_with('$')) else {
         bail!(40234, "the field '{name}' of $group must be an accumulator");
@@ -91,7 +92,7 @@ fn parse_field(name: &str, value: RawBsonRef) -> Result<Accumulator> {
     if operators.next().is_some() {
         bail!(40238, "the field '{name}' of $group must have only one accumulator");
     }
-    Accumulator::parse(operator.as_str(), argument)
+    Accumulator::parse(operator.as_str(), argument, context)
 }
 
 impl Table {
@@ -104,8 +105,8 @@ impl Table {
         mut step: impl FnMut(&Accumulator, &mut State) -> Result<()>,
     ) -> Result<()> {
         self.key.clear();
-        encode_key(id, &mut self.key);
-        let position = self.positions.get(&self.key[..]).copied().unwrap_or_else(|| self.insert(id, accumulators));
+        self.collation.encode_key(id, &mut self.key);
+        let position = self.positions.get(&self.key[..]).copied().map_or_else(|| self.insert(id, accumulators), Ok)?;
         for ((_, accumulator), state) in accumulators.iter().zip(&mut self.states[span(position, accumulators.len())]) {
             self.bytes -= state.heap_bytes();
             let outcome = step(accumulator, state);
@@ -115,17 +116,17 @@ impl Table {
         Ok(())
     }
 
-    fn insert(&mut self, id: RawBsonRef, accumulators: &[(Box<str>, Accumulator)]) -> usize {
+    fn insert(&mut self, id: RawBsonRef, accumulators: &[(Box<str>, Accumulator)]) -> Result<usize> {
         let (id, position) = (Value::copy_of(id), self.ids.len());
         self.bytes += size_of::<(Box<[u8]>, usize, Value)>() + self.key.len() + id.heap_bytes();
         for (_, accumulator) in accumulators {
-            let state = accumulator.start();
+            let state = accumulator.start(id.or_null())?;
             self.bytes += size_of::<State>() + state.heap_bytes();
             self.states.push(state);
         }
         self.ids.push(id);
         self.positions.insert(self.key[..].into(), position);
-        position
+        Ok(position)
     }
 }
 
@@ -140,17 +141,19 @@ impl Stage for Group {
         match phase {
             Phase::Whole | Phase::Partial => {
                 table.update(id.evaluate(document)?.or_null(), accumulators, |accumulator, state| {
-                    accumulator.add(state, &accumulator.input.evaluate(document)?)
+                    accumulator.add(state, document)
                 })?;
             }
             Phase::Merge => {
                 let mut values = fields(document).map(|(_, value)| value);
                 let mut next = || values.next().ok_or_else(malformed_partial);
-                table.update(next()?, accumulators, |_, state| state.merge(next()?))?;
+                table.update(next()?, accumulators, |accumulator, state| accumulator.merge(state, next()?))?;
             }
             Phase::MergeCounts => match lookup(document, "n").and_then(as_i64).ok_or_else(malformed_partial)? {
                 0 => {}
-                n => table.update(id.evaluate(document)?.or_null(), accumulators, |_, state| state.merge(n.into()))?,
+                n => table.update(id.evaluate(document)?.or_null(), accumulators, |accumulator, state| {
+                    accumulator.merge(state, n.into())
+                })?,
             },
         }
         check_memory("grouping", table.bytes)

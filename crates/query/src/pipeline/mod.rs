@@ -3,9 +3,11 @@
 
 mod accumulator;
 mod distinct;
+mod geo_near;
 mod group;
 mod parse;
 mod reshape;
+mod series;
 mod sorter;
 mod split;
 mod stages;
@@ -17,6 +19,7 @@ use shardine_wire::{Doc, Result, bail};
 pub use self::reshape::Transform;
 pub use self::sorter::Sorter;
 pub use self::split::SplitPipeline;
+use crate::Context;
 
 /// What one stage may hold. Nothing spills to disk, so this is five times what MongoDB holds before it does.
 const STAGE_BYTES_MAX: usize = 512 * 1024 * 1024;
@@ -47,13 +50,13 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// Compiles stages that come from a [`SplitPipeline`] or from our own code, so internal ones are allowed.
-    pub fn new(stages: &[Doc]) -> Result<Pipeline> {
-        Ok(Pipeline { stages: parse::compile(&parse::expand(stages)?)? })
+    pub fn new(stages: &[Doc], context: &Context) -> Result<Pipeline> {
+        Ok(Pipeline { stages: parse::compile(&parse::expand(stages, context)?, context)? })
     }
 
     /// Compiles stages as a client wrote them, to run in one place.
-    pub fn from_client(stages: &[Doc]) -> Result<Pipeline> {
-        Pipeline::new(&parse::client_stages(stages)?)
+    pub fn from_client(stages: &[Doc], context: &Context) -> Result<Pipeline> {
+        Pipeline::new(&parse::client_stages(stages, context)?, context)
     }
 
     #[inline]

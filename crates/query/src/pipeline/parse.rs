@@ -4,14 +4,14 @@ use bson::raw::{RawBsonRef, RawDocument};
 use bson::rawdoc;
 use shardine_wire::{Code, Doc, Error, Result, bail, error, fields};
 
-use super::Stage;
 use super::distinct::PathValues;
 use super::group::{Group, Phase};
 use super::reshape::{Reshape, ReshapeStage};
 use super::stages::{Limit, Match, Sample, Skip, SortStage};
 use super::unwind::Unwind;
+use super::{Stage, geo_near, series};
 use crate::expression::builder::Builder;
-use crate::{as_i64, display};
+use crate::{Context, as_i64, display};
 
 /// MongoDB's limit. It also bounds our recursion, since each stage calls the next.
 const STAGES_MAX: usize = 1000;
@@ -49,7 +49,7 @@ pub(super) fn parts(stage: &RawDocument) -> Result<(&str, RawBsonRef<'_>)> {
 }
 
 /// Refuses what only our own code may write, and expands the rest.
-pub(super) fn client_stages(stages: &[Doc]) -> Result<Vec<Doc>> {
+pub(super) fn client_stages(stages: &[Doc], context: &Context) -> Result<Vec<Doc>> {
     if stages.len() > STAGES_MAX {
         bail!(7749501, "a pipeline may have at most {STAGES_MAX} stages");
     }
@@ -59,17 +59,20 @@ pub(super) fn client_stages(stages: &[Doc]) -> Result<Vec<Doc>> {
             return Err(refuse(name));
         }
     }
-    expand(stages)
+    expand(stages, context)
 }
 
 /// Rewrites the stages that are shorthand for a `$group`.
-pub(super) fn expand(stages: &[Doc]) -> Result<Vec<Doc>> {
+pub(super) fn expand(stages: &[Doc], context: &Context) -> Result<Vec<Doc>> {
     let mut expanded = Vec::with_capacity(stages.len());
     for stage in stages {
         match parts(stage)? {
             ("$count", name) => expanded.extend(count(name)?),
             ("$sortByCount", key) => expanded.extend(sort_by_count(key)?),
-            _ => expanded.push(stage.clone()),
+            ("$geoNear", argument) => expanded.extend(geo_near::expand(argument, context)?),
+            (name, argument) => {
+                expanded.extend(series::expand(name, argument, context).unwrap_or_else(|| Ok(vec![stage.clone()]))?)
+            }
         }
     }
     Ok(expanded)
@@ -108,27 +111,30 @@ fn counting_group(key: RawBsonRef, name: &str) -> Result<Doc> {
 }
 
 /// Compiles expanded stages.
-pub(super) fn compile(stages: &[Doc]) -> Result<Vec<Box<dyn Stage>>> {
-    (0..stages.len()).map(|index| compile_one(&stages[index], &stages[index + 1..])).collect()
+pub(super) fn compile(stages: &[Doc], context: &Context) -> Result<Vec<Box<dyn Stage>>> {
+    (0..stages.len()).map(|index| compile_one(&stages[index], &stages[index + 1..], context)).collect()
 }
 
-fn compile_one(stage: &RawDocument, following: &[Doc]) -> Result<Box<dyn Stage>> {
+fn compile_one(stage: &RawDocument, following: &[Doc], context: &Context) -> Result<Box<dyn Stage>> {
     let (name, argument) = parts(stage)?;
+    if let Some(stage) = series::compile(name, argument, context) {
+        return stage;
+    }
     Ok(match name {
-        "$match" => Box::new(Match::parse(argument)?),
+        "$match" => Box::new(Match::parse(argument, context)?),
         "$skip" => Box::new(Skip(skip(argument)?)),
         "$limit" => Box::new(Limit(limit(argument)?)),
-        "$sort" => Box::new(SortStage::parse(argument, input_needed(following))?),
+        "$sort" => Box::new(SortStage::parse(argument, input_needed(following), context)?),
         "$sample" => Box::new(Sample::parse(argument, false)?),
         PARTIAL_SAMPLE => Box::new(Sample::parse(argument, true)?),
         "$unwind" => Box::new(Unwind::parse(argument)?),
-        "$group" => Box::new(Group::parse(argument, Phase::Whole)?),
-        PARTIAL_GROUP => Box::new(Group::parse(argument, Phase::Partial)?),
-        MERGE_GROUP => Box::new(Group::parse(argument, Phase::Merge)?),
-        MERGE_COUNTS => Box::new(Group::parse(argument, Phase::MergeCounts)?),
+        "$group" => Box::new(Group::parse(argument, Phase::Whole, context)?),
+        PARTIAL_GROUP => Box::new(Group::parse(argument, Phase::Partial, context)?),
+        MERGE_GROUP => Box::new(Group::parse(argument, Phase::Merge, context)?),
+        MERGE_COUNTS => Box::new(Group::parse(argument, Phase::MergeCounts, context)?),
         PATH_VALUES => Box::new(PathValues::parse(argument)?),
-        FIND_PROJECTION => Box::new(ReshapeStage::new(Reshape::parse_find(argument)?)),
-        _ => Box::new(ReshapeStage::new(Reshape::parse(name, argument).ok_or_else(|| refuse(name))??)),
+        FIND_PROJECTION => Box::new(ReshapeStage::new(Reshape::parse_find(argument, context)?)),
+        _ => Box::new(ReshapeStage::new(Reshape::parse(name, argument, context).ok_or_else(|| refuse(name))??)),
     })
 }
 

@@ -7,7 +7,7 @@ use super::parse::{self, is_unsupported};
 use super::{Sink, Stage};
 use crate::expression::builder::Builder;
 use crate::projection::{self, tree::Tree};
-use crate::{Expression, Filter, Pipeline, Projection, lookup, type_name};
+use crate::{Context, Expression, Filter, Pipeline, Projection, lookup, type_name};
 
 #[derive(Debug)]
 pub(super) enum Reshape {
@@ -20,22 +20,25 @@ impl Reshape {
     pub const NAMES: [&str; 6] = ["$project", "$addFields", "$set", "$unset", "$replaceRoot", "$replaceWith"];
 
     /// `None` if the stage is of another kind.
-    pub fn parse(name: &str, argument: RawBsonRef) -> Option<Result<Reshape>> {
+    pub fn parse(name: &str, argument: RawBsonRef, context: &Context) -> Option<Result<Reshape>> {
         Some(match name {
-            "$project" => projection::project(argument).map(Reshape::Fields),
-            "$addFields" | "$set" => projection::add_fields(argument).map(Reshape::Fields),
+            "$project" => projection::project(argument, context).map(Reshape::Fields),
+            "$addFields" | "$set" => projection::add_fields(argument, context).map(Reshape::Fields),
             "$unset" => projection::unset(argument).map(Reshape::Fields),
-            "$replaceRoot" => new_root(argument).and_then(Expression::parse).map(Reshape::Root),
-            "$replaceWith" => Expression::parse(argument).map(Reshape::Root),
+            "$replaceRoot" => new_root(argument).and_then(|root| Expression::parse(root, context)).map(Reshape::Root),
+            "$replaceWith" => Expression::parse(argument, context).map(Reshape::Root),
             _ => return None,
         })
     }
 
     /// Reads `{projection, filter}`, where the filter is there only for a positional operator.
-    pub fn parse_find(argument: RawBsonRef) -> Result<Reshape> {
+    pub fn parse_find(argument: RawBsonRef, context: &Context) -> Result<Reshape> {
         let part = |name| lookup(argument.as_document()?, name)?.as_document();
         let projection = part("projection").ok_or_else(|| error!(InternalError, "a find's projection is missing"))?;
-        Ok(Reshape::Find(Projection::parse(projection)?, part("filter").map_or(Ok(Filter::default()), Filter::parse)?))
+        Ok(Reshape::Find(
+            Projection::parse(projection, context)?,
+            part("filter").map_or(Ok(Filter::default()), |filter| Filter::parse(filter, context))?,
+        ))
     }
 
     fn write(&self, document: &RawDocument, out: &mut Builder) -> Result<()> {
@@ -90,14 +93,14 @@ impl Stage for ReshapeStage {
 pub struct Transform(Vec<Reshape>);
 
 impl Transform {
-    pub fn parse(stages: &RawArray) -> Result<Transform> {
+    pub fn parse(stages: &RawArray, context: &Context) -> Result<Transform> {
         let reshapes = items(stages).map(|stage| {
             let stage = stage.as_document().ok_or_else(|| error!(TypeMismatch, "a stage must be a document"))?;
             let (name, argument) = parse::parts(stage)?;
-            Reshape::parse(name, argument).unwrap_or_else(|| {
+            Reshape::parse(name, argument, context).unwrap_or_else(|| {
                 // A stage that is unknown or malformed is reported as that.
                 if !is_unsupported(name) {
-                    Pipeline::from_client(&[Doc::from(stage)])?;
+                    Pipeline::from_client(&[Doc::from(stage)], context)?;
                 }
                 bail!(InvalidOptions, "an update cannot use the stage {name}")
             })

@@ -12,7 +12,7 @@ use super::parse::{
 use super::reshape::Reshape;
 use super::stages::Sample;
 use crate::expression::builder::Builder;
-use crate::{Filter, Projection, Sort};
+use crate::{Context, Projection, Sort};
 
 /// Each shard selects by `filter`, in `sort` order, at most `limit` documents, and runs `shard_stages` over them. The
 /// router merges the shards' streams and runs `router_stages`. A shard may do its part in any number of pieces.
@@ -30,9 +30,9 @@ pub struct SplitPipeline {
 
 impl SplitPipeline {
     /// Splits a client's `aggregate`.
-    pub fn new(stages: &[Doc]) -> Result<SplitPipeline> {
-        let stages = parse::client_stages(stages)?;
-        parse::compile(&stages)?;
+    pub fn new(stages: &[Doc], context: &Context) -> Result<SplitPipeline> {
+        let stages = parse::client_stages(stages, context)?;
+        parse::compile(&stages, context)?;
         let mut split = SplitPipeline::default();
         let rest = split.take_selection(&stages)?;
         split.limit = input_needed(rest);
@@ -41,7 +41,7 @@ impl SplitPipeline {
         let (stateless, rest) = rest.split_at(count);
         split.shard_stages = stateless.to_vec();
         if let Some((first, following)) = rest.split_first() {
-            split.divide(first, following)?;
+            split.divide(first, following, context)?;
             split.router_stages.extend_from_slice(following);
         }
         Ok(split)
@@ -52,7 +52,6 @@ impl SplitPipeline {
         if path.contains('\0') {
             bail!(31032, "the key of distinct cannot have a NUL");
         }
-        Filter::parse(&filter)?;
         let group = rawdoc! {"_id": "$v"};
         Ok(SplitPipeline {
             filter,
@@ -69,12 +68,13 @@ impl SplitPipeline {
         projection: Option<Doc>,
         skip: u64,
         limit: Option<u64>,
+        context: &Context,
     ) -> Result<SplitPipeline> {
         let sort = sort.filter(|sort| !sort.is_empty());
-        sort.as_deref().map(Sort::parse).transpose()?;
+        sort.as_deref().map(|sort| Sort::parse(sort, context)).transpose()?;
         let mut split = SplitPipeline { filter, sort, ..SplitPipeline::default() };
         if let Some(projection) = projection.filter(|projection| !projection.is_empty()) {
-            split.shard_stages.push(find_projection(&projection, &split.filter)?);
+            split.shard_stages.push(find_projection(&projection, &split.filter, context)?);
         }
         if skip > 0 {
             split.router_stages.push(counted("$skip", skip)?);
@@ -109,10 +109,10 @@ impl SplitPipeline {
     }
 
     /// Places the first stage that must see every shard's documents, and lets the shards do what they can of it.
-    fn divide(&mut self, first: &Doc, following: &[Doc]) -> Result<()> {
+    fn divide(&mut self, first: &Doc, following: &[Doc], context: &Context) -> Result<()> {
         match (parts(first)?, input_needed(following)) {
             (("$group", argument), _) => {
-                let group = Group::parse(argument, Phase::Whole)?;
+                let group = Group::parse(argument, Phase::Whole, context)?;
                 if self.sort.is_some() && group.depends_on_order() {
                     self.router_stages.push(first.clone());
                     return Ok(());
@@ -143,10 +143,10 @@ impl SplitPipeline {
     }
 }
 
-fn find_projection(projection: &RawDocument, filter: &RawDocument) -> Result<Doc> {
+fn find_projection(projection: &RawDocument, filter: &RawDocument, context: &Context) -> Result<Doc> {
     let mut argument = Builder::default();
     argument.append("projection", projection.into())?;
-    if Projection::parse(projection)?.is_positional() {
+    if Projection::parse(projection, context)?.is_positional() {
         argument.append("filter", filter.into())?;
     }
     stage(FIND_PROJECTION, argument.finish())

@@ -5,13 +5,14 @@ use shardine_wire::{Result, bail, error, fields};
 
 use super::{Sink, Sorter, Stage};
 use crate::expression::builder::Builder;
-use crate::{Filter, Number, Sort};
+use crate::{Context, Filter, Number, Sort};
 
 pub(super) struct Match(Filter);
 
 impl Match {
-    pub fn parse(argument: RawBsonRef) -> Result<Match> {
-        Filter::parse(argument.as_document().ok_or_else(|| error!(15959, "$match takes a document"))?).map(Match)
+    pub fn parse(argument: RawBsonRef, context: &Context) -> Result<Match> {
+        Filter::parse(argument.as_document().ok_or_else(|| error!(15959, "$match takes a document"))?, context)
+            .map(Match)
     }
 }
 
@@ -66,13 +67,13 @@ pub(super) struct SortStage {
 }
 
 impl SortStage {
-    pub fn parse(argument: RawBsonRef, limit: Option<u64>) -> Result<SortStage> {
+    pub fn parse(argument: RawBsonRef, limit: Option<u64>, context: &Context) -> Result<SortStage> {
         let specification = argument.as_document().ok_or_else(|| error!(15973, "$sort takes a document"))?;
         if specification.is_empty() {
             bail!(15976, "$sort needs at least one field");
         }
         let sorter = Sorter::new(limit.and_then(|limit| limit.try_into().ok()));
-        Ok(SortStage { sort: Sort::parse(specification)?, sorter, key: Vec::new() })
+        Ok(SortStage { sort: Sort::parse(specification, context)?, sorter, key: Vec::new() })
     }
 }
 

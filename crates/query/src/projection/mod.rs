@@ -9,11 +9,11 @@ use shardine_wire::{Result, bail, error, items};
 
 pub(crate) use self::parse::{add_fields, project, unset};
 use self::tree::Tree;
-use crate::Filter;
 use crate::element::elements;
 use crate::expression::Value;
 use crate::expression::builder::{Builder, DOCUMENT, contents};
 use crate::path::{Reached, follow, split_first};
+use crate::{Context, Filter};
 
 /// The projection of a `find` or a `findAndModify`.
 #[derive(Debug)]
@@ -24,8 +24,8 @@ pub struct Projection {
 }
 
 impl Projection {
-    pub fn parse(specification: &RawDocument) -> Result<Projection> {
-        parse::find(specification)
+    pub fn parse(specification: &RawDocument, context: &Context) -> Result<Projection> {
+        parse::find(specification, context)
     }
 
     /// Projects a document that matched `filter`, which only the positional operator reads.

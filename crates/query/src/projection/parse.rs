@@ -7,31 +7,31 @@ use super::Projection;
 use super::tree::{Level, Mode, Node, Tree};
 use crate::expression::builder::Builder;
 use crate::path::is_dbref_name;
-use crate::{Expression, Filter, Number, check_field_path, is_number, is_truthy, type_name};
+use crate::{Context, Expression, Filter, Number, check_field_path, is_number, is_truthy, type_name};
 
-pub(super) fn find(specification: &RawDocument) -> Result<Projection> {
-    let mut parser = Parser { is_find: true, ..Parser::default() };
+pub(super) fn find(specification: &RawDocument, context: &Context) -> Result<Projection> {
+    let mut parser = Parser { is_find: true, context: context.clone(), ..Parser::default() };
     for_each_leaf(specification, None, &mut |path, value| parser.leaf(path, value))?;
     let positional = parser.positional.take();
     Ok(Projection { tree: parser.finish()?, positional })
 }
 
-pub(crate) fn project(argument: RawBsonRef) -> Result<Tree> {
+pub(crate) fn project(argument: RawBsonRef, context: &Context) -> Result<Tree> {
     let specification = argument.as_document().ok_or_else(|| error!(15969, "$project takes a document"))?;
     if specification.is_empty() {
         bail!(51272, "$project needs at least one field");
     }
-    let mut parser = Parser::default();
+    let mut parser = Parser { context: context.clone(), ..Parser::default() };
     for_each_leaf(specification, None, &mut |path, value| parser.leaf(path, value))?;
     parser.finish()
 }
 
-pub(crate) fn add_fields(argument: RawBsonRef) -> Result<Tree> {
+pub(crate) fn add_fields(argument: RawBsonRef, context: &Context) -> Result<Tree> {
     let specification = argument.as_document().ok_or_else(|| error!(40272, "$addFields and $set take a document"))?;
     let mut top = Level::default();
     for_each_leaf(specification, None, &mut |path, value| {
         check_field_path(path)?;
-        let node = Node::Computed(Expression::parse(value)?);
+        let node = Node::Computed(Expression::parse(value, context)?);
         top.insert(path, node).map_err(|collision| Error::new(Code(40176), collision.message()))
     })?;
     Ok(Tree { mode: Mode::Add, top })
@@ -80,6 +80,7 @@ fn operator_of(document: &RawDocument) -> Option<(&str, RawBsonRef<'_>)> {
 
 #[derive(Default)]
 struct Parser {
+    context: Context,
     is_find: bool,
     top: Level,
     /// Settled by the first field that is included, excluded or computed, `_id` aside.
@@ -124,7 +125,7 @@ impl Parser {
     fn computed(&mut self, path: &str, value: RawBsonRef) -> Result<Node> {
         let RawBsonRef::Document(document) = value else {
             self.settle(Mode::Include, 31310, path)?;
-            return Expression::parse(value).map(Node::Computed);
+            return Expression::parse(value, &self.context).map(Node::Computed);
         };
         let Some((operator, argument)) = operator_of(document) else {
             bail!(51270, "the projection of '{path}' is an empty document");
@@ -139,7 +140,7 @@ impl Parser {
                 _ => {}
             }
         }
-        let expression = Expression::parse(value).map_err(|error| match error.code() {
+        let expression = Expression::parse(value, &self.context).map_err(|error| match error.code() {
             Code::InvalidPipelineOperator => Error::new(Code(31325), error.message()),
             _ => error,
         })?;
@@ -160,7 +161,7 @@ impl Parser {
         self.has_first_match = true;
         let mut filter = Builder::default();
         filter.append(path, condition)?;
-        Filter::parse(filter.finish()).map(Node::FirstMatch)
+        Filter::parse(filter.finish(), &self.context).map(Node::FirstMatch)
     }
 
     fn positional(&mut self, path: &str, value: RawBsonRef, flag: Option<bool>) -> Result<()> {

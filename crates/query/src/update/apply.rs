@@ -230,7 +230,7 @@ impl<'t> Walk<'t> {
             _ => {
                 let mut holder = None;
                 let old = old.map(|old| old.value(&mut holder));
-                let outcome = operation.apply(old, place.name, &mut self.out);
+                let outcome = operation.apply(old, place.name, &self.tree.collation, &mut self.out);
                 outcome.map_err(|error| error.context(format_args!("cannot update '{}'", place.path())))?
             }
         };

@@ -9,9 +9,9 @@ use shardine_wire::{Result, bail, error, field, fields, items};
 use super::operation::Outcome;
 use crate::element::{array_as_document, lookup};
 use crate::filter::{Filter, is_path_operator};
-use crate::key::encode_key;
-use crate::value::{as_i64, compare, type_name};
+use crate::value::{as_i64, type_name};
 use crate::writer::Writer;
+use crate::{Collation, Context};
 
 #[derive(Debug)]
 pub(super) enum ArrayOperation {
@@ -34,12 +34,6 @@ pub(super) struct Push {
     /// Paths, where the empty one is the item itself, and whether each ascends.
     sort: Vec<(String, bool)>,
     slice: Option<i64>,
-}
-
-fn key_of(value: RawBsonRef) -> Vec<u8> {
-    let mut key = Vec::new();
-    encode_key(value, &mut key);
-    key
 }
 
 fn unnamed(value: RawBsonRef) -> RawDocumentBuf {
@@ -85,27 +79,33 @@ impl ArrayOperation {
         }
     }
 
-    pub fn pull(operand: RawBsonRef) -> Result<ArrayOperation> {
+    pub fn pull(operand: RawBsonRef, context: &Context) -> Result<ArrayOperation> {
         // MongoDB reads a condition that starts with `$not` as a whole filter, and so refuses it.
         let tests_value = |name: &str| is_path_operator(name) && name != "$not";
         let has_operators = |document| fields(document).next().is_some_and(|(name, _)| tests_value(name.as_str()));
         match operand {
             RawBsonRef::Document(condition) if !has_operators(condition) => {
-                pull_filter(condition).map(ArrayOperation::PullDocuments)
+                pull_filter(condition, context).map(ArrayOperation::PullDocuments)
             }
             RawBsonRef::Document(_) | RawBsonRef::RegularExpression(_) => {
-                pull_filter(&unnamed(operand)).map(ArrayOperation::PullValues)
+                pull_filter(&unnamed(operand), context).map(ArrayOperation::PullValues)
             }
-            _ => Ok(ArrayOperation::PullEqual([key_of(operand)].into())),
+            _ => Ok(ArrayOperation::PullEqual([context.collation.key_of(operand)].into())),
         }
     }
 
-    pub fn pull_all(operand: RawBsonRef) -> Result<ArrayOperation> {
+    pub fn pull_all(operand: RawBsonRef, collation: &Collation) -> Result<ArrayOperation> {
         let values = operand.as_array().ok_or_else(|| error!(BadValue, "$pullAll takes an array"))?;
-        Ok(ArrayOperation::PullEqual(items(values).map(key_of).collect()))
+        Ok(ArrayOperation::PullEqual(items(values).map(|value| collation.key_of(value)).collect()))
     }
 
-    pub fn apply(&self, old: Option<RawBsonRef>, name: &[u8], out: &mut Writer) -> Result<Outcome> {
+    pub fn apply(
+        &self,
+        old: Option<RawBsonRef>,
+        name: &[u8],
+        collation: &Collation,
+        out: &mut Writer,
+    ) -> Result<Outcome> {
         let mut list: Vec<RawBsonRef> = match (old, self) {
             (Some(RawBsonRef::Array(array)), _) => items(array).collect(),
             (None, ArrayOperation::Push(_) | ArrayOperation::AddToSet(_)) => Vec::new(),
@@ -116,11 +116,11 @@ impl ArrayOperation {
             (Some(old), _) => bail!(BadValue, "the operator needs an array, not type {}", type_name(old)),
         };
         match self {
-            ArrayOperation::Push(push) => push.apply(&mut list),
-            ArrayOperation::AddToSet(each) => add_absent(&mut list, each),
+            ArrayOperation::Push(push) => push.apply(&mut list, collation),
+            ArrayOperation::AddToSet(each) => add_absent(&mut list, each, collation),
             ArrayOperation::PopFirst => drop(list.drain(..list.len().min(1))),
             ArrayOperation::PopLast => drop(list.pop()),
-            ArrayOperation::PullEqual(keys) => list.retain(|item| !keys.contains(&key_of(*item))),
+            ArrayOperation::PullEqual(keys) => list.retain(|item| !keys.contains(&collation.key_of(*item))),
             ArrayOperation::PullDocuments(filter) => {
                 list = without(list, |item| item.as_document().map_or(Ok(false), |item| filter.matches(item)))?;
             }
@@ -131,8 +131,8 @@ impl ArrayOperation {
     }
 }
 
-fn pull_filter(condition: &RawDocument) -> Result<Filter> {
-    let filter = Filter::parse(condition)?;
+fn pull_filter(condition: &RawDocument, context: &Context) -> Result<Filter> {
+    let filter = Filter::parse(condition, context)?;
     if filter.has_expression() {
         bail!(224, "$pull cannot use $expr");
     }
@@ -143,15 +143,15 @@ fn without<'a>(list: Vec<RawBsonRef<'a>>, pulled: impl Fn(RawBsonRef) -> Result<
     list.into_iter().filter_map(|item| pulled(item).map(|pulled| (!pulled).then_some(item)).transpose()).collect()
 }
 
-fn add_absent<'a>(list: &mut Vec<RawBsonRef<'a>>, each: &'a RawArray) {
-    let mut absent: HashSet<_> = items(each).map(key_of).collect();
+fn add_absent<'a>(list: &mut Vec<RawBsonRef<'a>>, each: &'a RawArray, collation: &Collation) {
+    let mut absent: HashSet<_> = items(each).map(|value| collation.key_of(value)).collect();
     let mut key = Vec::new();
     for item in &*list {
         key.clear();
-        encode_key(*item, &mut key);
+        collation.encode_key(*item, &mut key);
         absent.remove(&key);
     }
-    list.extend(items(each).filter(|item| absent.remove(&key_of(*item))));
+    list.extend(items(each).filter(|item| absent.remove(&collation.key_of(*item))));
 }
 
 fn parse_sort(sort: RawBsonRef) -> Result<Vec<(String, bool)>> {
@@ -170,11 +170,11 @@ fn parse_sort(sort: RawBsonRef) -> Result<Vec<(String, bool)>> {
 }
 
 impl Push {
-    fn apply<'a>(&'a self, list: &mut Vec<RawBsonRef<'a>>) {
+    fn apply<'a>(&'a self, list: &mut Vec<RawBsonRef<'a>>, collation: &Collation) {
         let at = self.position.map_or(list.len(), |position| from_either_end(position, list.len()));
         list.splice(at..at, items(&self.each));
         if !self.sort.is_empty() {
-            list.sort_by(|a, b| self.compare_items(*a, *b));
+            list.sort_by(|a, b| self.compare_items(*a, *b, collation));
         }
         match self.slice {
             Some(count @ 0..) => list.truncate(from_either_end(count, list.len())),
@@ -183,9 +183,9 @@ impl Push {
         }
     }
 
-    fn compare_items(&self, a: RawBsonRef, b: RawBsonRef) -> Ordering {
+    fn compare_items(&self, a: RawBsonRef, b: RawBsonRef, collation: &Collation) -> Ordering {
         let mut orders = self.sort.iter().map(|(path, ascends)| {
-            let order = compare(sort_value(a, path), sort_value(b, path));
+            let order = collation.compare(sort_value(a, path), sort_value(b, path));
             if *ascends { order } else { order.reverse() }
         });
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)

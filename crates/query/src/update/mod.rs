@@ -8,12 +8,12 @@ mod tree;
 use bson::raw::{RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
 use shardine_wire::{Code, Error, Result, bail, error, fields, items};
 
-use crate::Transform;
 use crate::element::{elements, lookup};
 use crate::filter::Filter;
 use crate::path::is_dbref_name;
 use crate::storable::{Timestamps, check_id, check_storable, with_id_first};
 use crate::value::{compare, type_name};
+use crate::{Context, Transform};
 use operation::Operation;
 use tree::Tree;
 
@@ -29,16 +29,18 @@ enum Form {
 
 impl Update {
     /// `update` is a document, or an array of stages.
-    pub fn parse(update: RawBsonRef, array_filters: Option<&RawArray>) -> Result<Update> {
+    pub fn parse(update: RawBsonRef, array_filters: Option<&RawArray>, context: &Context) -> Result<Update> {
         Ok(Update(match update {
             RawBsonRef::Document(document) => match fields(document).next() {
-                Some((name, _)) if is_reserved(name.as_str()) => Form::Operators(Tree::parse(document, array_filters)?),
+                Some((name, _)) if is_reserved(name.as_str()) => {
+                    Form::Operators(Tree::parse(document, array_filters, context)?)
+                }
                 _ => Form::Replacement(document.to_owned()),
             },
             RawBsonRef::Array(_) if array_filters.is_some_and(|filters| items(filters).next().is_some()) => {
                 bail!(FailedToParse, "arrayFilters cannot be used with a pipeline")
             }
-            RawBsonRef::Array(stages) => Form::Pipeline(Transform::parse(stages)?),
+            RawBsonRef::Array(stages) => Form::Pipeline(Transform::parse(stages, context)?),
             _ => bail!(FailedToParse, "an update is a document or a pipeline, not of type {}", type_name(update)),
         }))
     }

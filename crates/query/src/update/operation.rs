@@ -12,6 +12,7 @@ use crate::number::Number;
 use crate::storable::next_timestamp;
 use crate::value::{compare, type_name};
 use crate::writer::Writer;
+use crate::{Collation, Context};
 
 #[derive(Debug)]
 pub(super) enum Operation {
@@ -41,29 +42,37 @@ pub(super) enum Outcome {
 
 impl Operation {
     /// The function that parses an operand of `operator`.
-    pub fn parser(operator: &str) -> Result<fn(RawBsonRef) -> Result<Operation>> {
+    pub fn parser(operator: &str) -> Result<fn(RawBsonRef, &Context) -> Result<Operation>> {
         Ok(match operator {
-            "$set" => |operand| Ok(Operation::Set(operand.into())),
-            "$setOnInsert" => |operand| Ok(Operation::SetOnInsert(operand.into())),
-            "$unset" => |_| Ok(Operation::Unset),
-            "$inc" => |operand| number(operand).map(Operation::Add),
-            "$mul" => |operand| number(operand).map(Operation::Multiply),
-            "$min" => |operand| Ok(Operation::SetIf(Ordering::Less, operand.into())),
-            "$max" => |operand| Ok(Operation::SetIf(Ordering::Greater, operand.into())),
-            "$rename" => parse_rename,
-            "$currentDate" => parse_current_date,
-            "$bit" => parse_bit,
-            "$push" => |operand| ArrayOperation::push(operand).map(Operation::Array),
-            "$addToSet" => |operand| ArrayOperation::add_to_set(operand).map(Operation::Array),
-            "$pop" => |operand| ArrayOperation::pop(operand).map(Operation::Array),
-            "$pull" => |operand| ArrayOperation::pull(operand).map(Operation::Array),
-            "$pullAll" => |operand| ArrayOperation::pull_all(operand).map(Operation::Array),
+            "$set" => |operand, _| Ok(Operation::Set(operand.into())),
+            "$setOnInsert" => |operand, _| Ok(Operation::SetOnInsert(operand.into())),
+            "$unset" => |_, _| Ok(Operation::Unset),
+            "$inc" => |operand, _| number(operand).map(Operation::Add),
+            "$mul" => |operand, _| number(operand).map(Operation::Multiply),
+            "$min" => |operand, _| Ok(Operation::SetIf(Ordering::Less, operand.into())),
+            "$max" => |operand, _| Ok(Operation::SetIf(Ordering::Greater, operand.into())),
+            "$rename" => |operand, _| parse_rename(operand),
+            "$currentDate" => |operand, _| parse_current_date(operand),
+            "$bit" => |operand, _| parse_bit(operand),
+            "$push" => |operand, _| ArrayOperation::push(operand).map(Operation::Array),
+            "$addToSet" => |operand, _| ArrayOperation::add_to_set(operand).map(Operation::Array),
+            "$pop" => |operand, _| ArrayOperation::pop(operand).map(Operation::Array),
+            "$pull" => |operand, context| ArrayOperation::pull(operand, context).map(Operation::Array),
+            "$pullAll" => {
+                |operand, context| ArrayOperation::pull_all(operand, &context.collation).map(Operation::Array)
+            }
             _ => bail!(FailedToParse, "unknown update operator: {operator}"),
         })
     }
 
     /// Writes the field's new value under `name`, unless the outcome is to keep or remove the old one.
-    pub fn apply(&self, old: Option<RawBsonRef>, name: &[u8], out: &mut Writer) -> Result<Outcome> {
+    pub fn apply(
+        &self,
+        old: Option<RawBsonRef>,
+        name: &[u8],
+        collation: &Collation,
+        out: &mut Writer,
+    ) -> Result<Outcome> {
         let new = match self {
             Operation::Set(value) | Operation::SetOnInsert(value) => value.as_raw_bson_ref(),
             Operation::Unset | Operation::RenameTo(_) => return Ok(Outcome::Remove),
@@ -76,13 +85,13 @@ impl Operation {
                 arithmetic(old.unwrap_or(RawBsonRef::Int32(0)), *operand, Number::checked_mul)?
             }
             Operation::SetIf(order, value) => match old {
-                Some(old) if compare(value.as_raw_bson_ref(), old) != *order => return Ok(Outcome::Keep),
+                Some(old) if collation.compare(value.as_raw_bson_ref(), old) != *order => return Ok(Outcome::Keep),
                 _ => value.as_raw_bson_ref(),
             },
             Operation::CurrentDate => DateTime::now().into(),
             Operation::CurrentTimestamp => next_timestamp().into(),
             Operation::Bit(steps) => steps.iter().try_fold(old.unwrap_or(RawBsonRef::Int32(0)), apply_bit)?,
-            Operation::Array(operation) => return operation.apply(old, name, out),
+            Operation::Array(operation) => return operation.apply(old, name, collation, out),
         };
         // Arithmetic that changes only the sign of a zero or the precision of a decimal is not a modification.
         if matches!(self, Operation::Add(_) | Operation::Multiply(_))

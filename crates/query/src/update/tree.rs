@@ -10,10 +10,12 @@ use super::operation::Operation;
 use crate::filter::Filter;
 use crate::path::{as_index, check_length, split_first};
 use crate::value::type_name;
+use crate::{Collation, Context};
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
     pub root: Node,
+    pub collation: Collation,
     pub array_filters: BTreeMap<String, Filter>,
 }
 
@@ -69,9 +71,9 @@ fn is_dynamic(path: &str) -> bool {
 }
 
 impl Tree {
-    pub fn parse(update: &RawDocument, array_filters: Option<&RawArray>) -> Result<Tree> {
-        let mut tree = Tree::default();
-        array_filters.into_iter().flat_map(items).try_for_each(|filter| tree.add_array_filter(filter))?;
+    pub fn parse(update: &RawDocument, array_filters: Option<&RawArray>, context: &Context) -> Result<Tree> {
+        let mut tree = Tree { collation: context.collation.clone(), ..Tree::default() };
+        array_filters.into_iter().flat_map(items).try_for_each(|filter| tree.add_array_filter(filter, context))?;
         for (operator, operands) in fields(update) {
             let operator = operator.as_str();
             let parse = Operation::parser(operator)?;
@@ -79,7 +81,7 @@ impl Tree {
                 bail!(FailedToParse, "{operator} takes a document of fields, not type {}", type_name(operands));
             };
             for (path, operand) in fields(operands) {
-                let (path, operation) = (path.as_str(), parse(operand)?);
+                let (path, operation) = (path.as_str(), parse(operand, context)?);
                 if let Operation::RenameTo(target) = &operation {
                     check_rename(path, target)?;
                     tree.insert(target, Operation::RenameFrom(path.to_owned()))?;
@@ -143,9 +145,9 @@ impl Tree {
         }
     }
 
-    fn add_array_filter(&mut self, filter: RawBsonRef) -> Result<()> {
+    fn add_array_filter(&mut self, filter: RawBsonRef, context: &Context) -> Result<()> {
         let filter = filter.as_document().ok_or_else(|| error!(TypeMismatch, "an array filter must be a document"))?;
-        let filter = Filter::parse(filter)?;
+        let filter = Filter::parse(filter, context)?;
         if filter.has_expression() {
             bail!(224, "an array filter cannot use $expr");
         }

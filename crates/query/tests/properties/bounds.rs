@@ -12,7 +12,7 @@ fn for_each_case(seed: u64, arrays: bool, mut check: impl FnMut(&KeyPattern, &Fi
     let documents: Vec<_> = (0..120).map(|_| raw(&generator.document(3, arrays))).collect();
     for _ in 0..1000 {
         let filter = generator.filter(2);
-        let Ok(compiled) = Filter::parse(&raw(&filter)) else { continue };
+        let Ok(compiled) = Filter::parse(&raw(&filter), &Default::default()) else { continue };
         let matches: Vec<_> = documents.iter().filter(|document| compiled.matches(document).unwrap()).collect();
         for _ in 0..4 {
             let pattern = generator.pattern(&[1.into(), 1.into(), (-1).into(), (-1).into(), "hashed".into()]);
@@ -69,7 +69,7 @@ fn every_match_has_its_shard_key_within_the_bounds() {
 
 #[test]
 fn an_upsert_creates_the_exact_key_of_its_filter() {
-    let update = Update::parse((&raw(&doc! {"$set": {"z": 1}})).into(), None).unwrap();
+    let update = Update::parse((&raw(&doc! {"$set": {"z": 1}})).into(), None, &Default::default()).unwrap();
     let mut checked = 0;
     for_each_case(5, false, |pattern, filter, _, case| {
         if let (Some(key), Ok(created)) = (pattern.exact_key(filter), update.upsert(filter)) {
@@ -85,7 +85,7 @@ fn a_scan_in_the_given_direction_is_sorted() {
     let (mut generator, mut checked) = (Generator::new(6), 0);
     for_each_case(7, false, |pattern, filter, matches, case| {
         let order = generator.pattern(&[1.into(), (-1).into()]);
-        let sort = Sort::parse(&raw(&order)).unwrap();
+        let sort = Sort::parse(&raw(&order), &Default::default()).unwrap();
         let Some(direction) = pattern.scan_direction(&sort, &pattern.bounds(filter, 0)) else { return };
         let mut scanned = matches.to_vec();
         scanned.sort_by_cached_key(|document| shard_key(pattern, document));
@@ -131,7 +131,7 @@ fn plain_filters_read_nothing_but_their_matches() {
     for pattern in [doc! {"a": 1, "b": 1}, doc! {"a": -1, "b": -1}] {
         let pattern = KeyPattern::parse(&raw(&pattern)).unwrap();
         for (case, field_counts) in &cases {
-            let filter = Filter::parse(&raw(case)).unwrap();
+            let filter = Filter::parse(&raw(case), &Default::default()).unwrap();
             let bounds = pattern.bounds(&filter, 0);
             assert_eq!([bounds.fixed_fields, bounds.point_fields, bounds.bounded_fields], *field_counts, "{case}");
             for document in grid() {

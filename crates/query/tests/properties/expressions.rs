@@ -34,7 +34,8 @@ fn operators_survive_any_operands() {
         expressions.push(doc! {"$dateTrunc": {"date": &date, "unit": unit, "binSize": "$b", "timezone": "Asia/Tokyo"}});
     }
     for expression in expressions {
-        let mut pipeline = Pipeline::new(&[raw(&doc! {"$project": {"v": &expression}}).into()]).unwrap();
+        let mut pipeline =
+            Pipeline::new(&[raw(&doc! {"$project": {"v": &expression}}).into()], &Default::default()).unwrap();
         for _ in 0..400 {
             let [a, b, c]: [Bson; 3] = std::array::from_fn(|_| {
                 let depth = generator.pick(&[0, 0, 0, 2]);

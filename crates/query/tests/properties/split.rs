@@ -14,7 +14,7 @@ fn an_aggregation_does_not_depend_on_the_shards() {
         let mut generator = Generator::new(seed);
         let stages: Vec<Doc> = generator.several(0, 4, |generator| raw(&stage(generator)).into());
         let pieces = pieces(&mut generator);
-        let split = SplitPipeline::new(&stages).unwrap();
+        let split = SplitPipeline::new(&stages, &Default::default()).unwrap();
         assert_eq!(run_split(&split, &pieces), run(&stages, &pieces.concat()), "seed {seed}: {stages:?} {pieces:?}");
     }
 }
@@ -33,8 +33,14 @@ fn a_find_and_a_distinct_do_not_depend_on_the_shards() {
             doc! {"$limit": limit as i64},
             doc! {"$project": &projection},
         ];
-        let find =
-            SplitPipeline::find(to_doc(&filter), Some(to_doc(&sort)), Some(to_doc(&projection)), skip, Some(limit));
+        let find = SplitPipeline::find(
+            to_doc(&filter),
+            Some(to_doc(&sort)),
+            Some(to_doc(&projection)),
+            skip,
+            Some(limit),
+            &Default::default(),
+        );
         let whole = run(&stages.each_ref().map(to_doc), &pieces.concat());
         assert_eq!(run_split(&find.unwrap(), &pieces), whole, "seed {seed}");
         let distinct = SplitPipeline::distinct(to_doc(&filter), "list").unwrap();
@@ -44,7 +50,7 @@ fn a_find_and_a_distinct_do_not_depend_on_the_shards() {
 
 #[test]
 fn a_sample_does_not_favour_a_small_shard() {
-    let split = SplitPipeline::new(&[rawdoc! {"$sample": {"size": 1}}.into()]).unwrap();
+    let split = SplitPipeline::new(&[rawdoc! {"$sample": {"size": 1}}.into()], &Default::default()).unwrap();
     let pieces = [vec![rawdoc! {"lone": true}.into()], vec![Doc::default(); 9]];
     let lone = (0..1000).filter(|_| run_split(&split, &pieces) == pieces[0]).count();
     // A hundred are expected, give or take ten.
@@ -92,7 +98,7 @@ fn stage(generator: &mut Generator) -> Document {
 }
 
 fn run(stages: &[Doc], inputs: &[Doc]) -> Vec<Doc> {
-    let (mut pipeline, mut outputs) = (Pipeline::new(stages).unwrap(), Vec::new());
+    let (mut pipeline, mut outputs) = (Pipeline::new(stages, &Default::default()).unwrap(), Vec::new());
     let mut sink = |output: &RawDocument| {
         outputs.push(output.into());
         Ok(())
@@ -104,9 +110,9 @@ fn run(stages: &[Doc], inputs: &[Doc]) -> Vec<Doc> {
 
 /// Does what the shards and the router do. Ties go to the earlier piece, as in their concatenation.
 fn run_split(split: &SplitPipeline, pieces: &[Vec<Doc>]) -> Vec<Doc> {
-    let filter = Filter::parse(&split.filter).unwrap();
-    let sort = Sort::parse(&split.sort.clone().unwrap_or_default()).unwrap();
-    let is_blocking = Pipeline::new(&split.shard_stages).unwrap().is_blocking();
+    let filter = Filter::parse(&split.filter, &Default::default()).unwrap();
+    let sort = Sort::parse(&split.sort.clone().unwrap_or_default(), &Default::default()).unwrap();
+    let is_blocking = Pipeline::new(&split.shard_stages, &Default::default()).unwrap().is_blocking();
     assert!(!is_blocking || split.sort.is_none());
     assert!(!split.counts_only || split.shard_stages.is_empty());
     let mut merged = Vec::new();

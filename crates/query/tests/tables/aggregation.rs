@@ -11,15 +11,16 @@ use crate::{check, decoded, notation, raw};
 fn expressions_evaluate_as_in_mongodb() {
     check(include_str!("expressions.txt"), |inputs| {
         let stage = rawdoc! {"$replaceWith": inputs[0].clone()}.into();
-        Ok(run(Pipeline::new(&[stage])?, &[inputs.get(1).cloned().unwrap_or_default()])?.remove(0))
+        Ok(run(Pipeline::new(&[stage], &Default::default())?, &[inputs.get(1).cloned().unwrap_or_default()])?.remove(0))
     });
 }
 
 #[test]
 fn projections_apply_as_in_mongodb() {
     check(include_str!("projections.txt"), |inputs| {
-        let filter = inputs.get(2).map_or(Ok(Filter::default()), |filter| Filter::parse(filter))?;
-        Ok(decoded(&Projection::parse(&inputs[0])?.apply(&inputs[1], &filter)?))
+        let filter =
+            inputs.get(2).map_or(Ok(Filter::default()), |filter| Filter::parse(filter, &Default::default()))?;
+        Ok(decoded(&Projection::parse(&inputs[0], &Default::default())?.apply(&inputs[1], &filter)?))
     });
 }
 
@@ -28,10 +29,10 @@ fn pipelines_answer_as_in_mongodb() {
     check(include_str!("pipelines.txt"), |inputs| {
         let pipeline = if let Some(path) = field(&inputs[0], "distinct") {
             let split = SplitPipeline::distinct(Doc::default(), path.as_str().unwrap())?;
-            Pipeline::new(&[split.shard_stages, split.router_stages].concat())?
+            Pipeline::new(&[split.shard_stages, split.router_stages].concat(), &Default::default())?
         } else {
             let stages = items(inputs[0].get_array("run")?).map(|stage| stage.as_document().unwrap().into());
-            Pipeline::from_client(&stages.collect::<Vec<_>>())?
+            Pipeline::from_client(&stages.collect::<Vec<_>>(), &Default::default())?
         };
         run(pipeline, &inputs[1..]).map(Bson::Array)
     });
@@ -55,13 +56,12 @@ fn stages(text: &str) -> Vec<Doc> {
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
     let cases = [
-        ("{$lookup: {}}", "$lookup"),
-        ("{$set: {a: {$zip: {}}}}", "$zip"),
-        ("{$set: {a: \"$$NOW\"}}", "$$NOW"),
-        ("{$group: {_id: 1, a: {$topN: {}}}}", "$topN"),
+        ("{$search: {}}", "$search"),
+        ("{$set: {a: {$function: {}}}}", "$function"),
+        ("{$group: {_id: 1, a: {$accumulator: {}}}}", "$accumulator"),
     ];
     for (stage, name) in cases {
-        let error = SplitPipeline::new(&stages(stage)).unwrap_err();
+        let error = SplitPipeline::new(&stages(stage), &Default::default()).unwrap_err();
         assert_eq!(error.code(), Code::NotImplemented);
         assert!(error.message().contains(name), "{error}");
     }
@@ -69,7 +69,7 @@ fn what_is_not_supported_is_refused_by_name() {
 
 #[test]
 fn shards_do_what_they_can() {
-    let split = |text| SplitPipeline::new(&stages(text)).unwrap();
+    let split = |text| SplitPipeline::new(&stages(text), &Default::default()).unwrap();
     let top = split("{$match: {a: 1}} {$sort: {b: 1}} {$match: {c: 1}} {$unset: \"d\"} {$skip: 2} {$limit: 3}");
     let expected = SplitPipeline {
         filter: stages("{$and: [{a: 1}, {c: 1}]}").remove(0),
@@ -84,14 +84,15 @@ fn shards_do_what_they_can() {
     assert!(split("{$sort: {a: 1}} {$count: \"n\"}").counts_only);
     assert_eq!(split("{$sort: {a: 1}} {$group: {_id: \"$a\"}}").shard_stages.len(), 1);
 
-    let find = |limit| SplitPipeline::find(Doc::default(), None, Some(Doc::default()), 0, limit).unwrap();
+    let find =
+        |limit| SplitPipeline::find(Doc::default(), None, Some(Doc::default()), 0, limit, &Default::default()).unwrap();
     assert_eq!(find(None), SplitPipeline::default());
     assert_eq!(find(Some(1)).router_stages, stages("{$limit: 1L}"));
 }
 
 #[test]
 fn a_limit_is_satisfied_once_it_is_reached() {
-    let mut pipeline = Pipeline::new(&stages("{$skip: 1} {$limit: 2} {$count: \"n\"}")).unwrap();
+    let mut pipeline = Pipeline::new(&stages("{$skip: 1} {$limit: 2} {$count: \"n\"}"), &Default::default()).unwrap();
     for is_satisfied in [false, false, true] {
         pipeline.push(&Doc::default(), &mut |_| Ok(())).unwrap();
         assert_eq!(pipeline.is_satisfied(), is_satisfied);
@@ -103,17 +104,24 @@ fn the_longest_pipeline_and_the_deepest_expression_fit_the_stack() {
     let deep = (0..195).fold(Bson::from("$n"), |inner, _| doc! {"$abs": inner}.into());
     let mut longest = vec![stages("{$count: \"n\"}").remove(0); 999];
     longest.push(raw(&doc! {"$set": {"n": deep}}).into());
-    assert_eq!(run(Pipeline::from_client(&longest).unwrap(), &[rawdoc! {}]).unwrap(), [doc! {"n": 1}.into()]);
+    assert_eq!(
+        run(Pipeline::from_client(&longest, &Default::default()).unwrap(), &[rawdoc! {}]).unwrap(),
+        [doc! {"n": 1}.into()]
+    );
     longest[..999].fill(stages("{$unwind: \"$n\"}").remove(0));
-    assert_eq!(run(Pipeline::from_client(&longest).unwrap(), &[rawdoc! {"n": [-2]}]).unwrap(), [doc! {"n": 2}.into()]);
+    assert_eq!(
+        run(Pipeline::from_client(&longest, &Default::default()).unwrap(), &[rawdoc! {"n": [-2]}]).unwrap(),
+        [doc! {"n": 2}.into()]
+    );
     longest.push(longest[0].clone());
-    assert_eq!(SplitPipeline::new(&longest).unwrap_err().code(), Code(7749501));
+    assert_eq!(SplitPipeline::new(&longest, &Default::default()).unwrap_err().code(), Code(7749501));
 }
 
 #[test]
 fn what_stages_build_is_bounded() {
     let failure = |text: &str, inputs: usize| {
-        let (mut pipeline, input) = (Pipeline::new(&stages(text)).unwrap(), rawdoc! {"a": "a".repeat(15 << 20)});
+        let (mut pipeline, input) =
+            (Pipeline::new(&stages(text), &Default::default()).unwrap(), rawdoc! {"a": "a".repeat(15 << 20)});
         (0..inputs).try_for_each(|_| pipeline.push(&input, &mut |_| Ok(()))).err().map(|error| error.code())
     };
     let out_of_memory = Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed);

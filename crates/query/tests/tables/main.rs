@@ -35,16 +35,17 @@ fn values_hash_as_in_mongodb() {
 
 /// A filter, and the documents that it is tried on.
 fn filter(inputs: &[RawDocumentBuf]) -> Result<Bson> {
-    let filter = Filter::parse(&inputs[0])?;
+    let filter = Filter::parse(&inputs[0], &Default::default())?;
     inputs[1..].iter().map(|document| filter.matches(document).map(Bson::from)).collect::<Result<_>>().map(Bson::Array)
 }
 
 /// A statement of the `update` command, and the document that it matched unless it is an upsert.
 fn update(inputs: &[RawDocumentBuf]) -> Result<Bson> {
     let statement = &inputs[0];
-    let filter = field(statement, "q").map_or(Ok(Filter::default()), |q| Filter::parse(q.as_document().unwrap()))?;
+    let filter = field(statement, "q")
+        .map_or(Ok(Filter::default()), |q| Filter::parse(q.as_document().unwrap(), &Default::default()))?;
     let array_filters = field(statement, "arrayFilters").map(|filters| filters.as_array().unwrap());
-    let update = Update::parse(field(statement, "u").unwrap(), array_filters)?;
+    let update = Update::parse(field(statement, "u").unwrap(), array_filters, &Default::default())?;
     let updated = inputs.get(1).map_or_else(|| update.upsert(&filter), |document| update.apply(document, &filter))?;
     Ok(decoded(&updated))
 }
@@ -58,7 +59,7 @@ fn insert(inputs: &[RawDocumentBuf]) -> Result<Bson> {
 
 /// A sort and some documents. The answer lists their positions in sorted order.
 fn sort(inputs: &[RawDocumentBuf]) -> Result<Bson> {
-    let sort = Sort::parse(&inputs[0])?;
+    let sort = Sort::parse(&inputs[0], &Default::default())?;
     let mut keyed = Vec::new();
     for (position, document) in (0..).zip(&inputs[1..]) {
         let mut key = Vec::new();

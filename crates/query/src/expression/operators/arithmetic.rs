@@ -254,6 +254,6 @@ fn deviation(call: &Call, of_sample: bool) -> Result<Value<'static>> {
 
 fn extreme(call: &Call, better: Ordering) -> Result<Value<'static>> {
     let mut best = Value::NULL;
-    for_each_term(call, |term| best.keep_extreme(term, better))?;
+    for_each_term(call, |term| best.keep_extreme(term, better, call.collation()))?;
     Ok(best)
 }

@@ -41,7 +41,7 @@ fn item_at<'a>(call: &Call, array: Value<'a>, index: Value) -> Result<Value<'a>>
 fn contains<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let (wanted, array) = (call.value(0)?, call.value(1)?);
     let wanted = wanted.comparable();
-    Ok(items(call.array(array.or_null(), 40081)?).any(|item| compare(item, wanted).is_eq()).into())
+    Ok(items(call.array(array.or_null(), 40081)?).any(|item| call.collation().compare(item, wanted).is_eq()).into())
 }
 
 fn index_of<'a>(call: &Call<'a>) -> Result<Value<'a>> {
@@ -49,7 +49,7 @@ fn index_of<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let array = call.array(or_return_null!(array), 40090)?;
     let range = call.search_range([9711600, 9711600, 9711601])?;
     let mut candidates = items(array).enumerate().take(range.end).skip(range.start);
-    let found = candidates.find(|(_, item)| compare(*item, wanted.comparable()).is_eq());
+    let found = candidates.find(|(_, item)| call.collation().compare(*item, wanted.comparable()).is_eq());
     Ok(found.map_or(-1, |(index, _)| index as i32).into())
 }
 

@@ -24,7 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn order(call: &Call) -> Result<Ordering> {
-    Ok(compare(call.value(0)?.comparable(), call.value(1)?.comparable()))
+    Ok(call.collation().compare(call.value(0)?.comparable(), call.value(1)?.comparable()))
 }
 
 fn has_argument_that_is(truth: bool, call: &Call) -> Result<bool> {

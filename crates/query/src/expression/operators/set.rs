@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::prelude::*;
-use crate::encode_key;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("$setUnion", Variadic, |call| {
@@ -24,16 +23,10 @@ pub(super) const OPERATORS: &[Operator] = &[
 /// Items by their keys, which are alike for equal values.
 type Set = BTreeMap<Vec<u8>, Value<'static>>;
 
-fn key_of(item: RawBsonRef) -> Vec<u8> {
-    let mut key = Vec::new();
-    encode_key(item, &mut key);
-    key
-}
-
 fn set_of(call: &Call, value: RawBsonRef, code: i32) -> Result<Set> {
     let mut set = Set::new();
     for item in items(call.array(value, code)?) {
-        set.entry(key_of(item)).or_insert_with(|| Value::copy_of(item));
+        set.entry(call.collation().key_of(item)).or_insert_with(|| Value::copy_of(item));
     }
     Ok(set)
 }
@@ -57,7 +50,7 @@ fn difference<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let (left, right) = (or_return_null!(left), or_return_null!(right));
     let left = call.array(left, 17048)?;
     let mut seen = set_of(call, right, 17049)?;
-    Builder::array_of(items(left).filter(|item| seen.insert(key_of(*item), Value::Missing).is_none()))
+    Builder::array_of(items(left).filter(|item| seen.insert(call.collation().key_of(*item), Value::Missing).is_none()))
 }
 
 fn parse_equals(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {

@@ -1,0 +1,84 @@
+//! What a command gives all of its filters, expressions and sorts. It is fixed when they are compiled.
+
+use bson::raw::{RawBsonRef, RawDocument};
+use bson::{DateTime, Timestamp};
+use serde::{Deserialize, Serialize};
+use shardine_wire::{Doc, Result, bail, fields};
+
+use crate::expression::builder::Builder;
+use crate::expression::{Value, check_user_variable};
+use crate::{Collation, Expression, lookup};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Context {
+    pub collation: Collation,
+    /// The command named a collation, so the collection's does not apply.
+    pub has_own_collation: bool,
+    /// Documents may carry [metadata](crate::metadata).
+    pub keeps_metadata: bool,
+    /// Whether a sort or a group that outgrows its memory fails, rather than use the disk.
+    pub forbids_disk: bool,
+    /// `$$NOW` in milliseconds, so that every shard and every batch has the same.
+    now: Option<i64>,
+    /// Innermost last. A value is the one field of a document, which is empty for a missing one.
+    variables: Vec<(String, Doc)>,
+}
+
+impl Context {
+    /// For a command that begins now, with its `collation` and its `let`.
+    pub fn new(collation: Option<&RawDocument>, variables: Option<&RawDocument>) -> Result<Context> {
+        let mut context = Context { now: Some(DateTime::now().timestamp_millis()), ..Context::default() };
+        context.set_collation(collation)?;
+        for (name, specification) in variables.into_iter().flat_map(fields) {
+            check_user_variable(name.as_str())?;
+            let expression = Expression::parse(specification, &context)?;
+            if expression.reads_document() {
+                bail!(4890500, "the variable '{name}' of a command cannot refer to a field");
+            }
+            context.bind(name.as_str(), expression.evaluate(&Doc::default())?.get())?;
+        }
+        Ok(context)
+    }
+
+    /// An empty collation is none.
+    pub fn set_collation(&mut self, specification: Option<&RawDocument>) -> Result<()> {
+        if let Some(specification) = specification.filter(|specification| !specification.is_empty()) {
+            (self.collation, self.has_own_collation) = (Collation::parse(specification)?, true);
+        }
+        Ok(())
+    }
+
+    /// Takes a collection's collation, unless the command has its own. Returns whether that changed anything.
+    pub fn inherit(&mut self, collation: &Collation) -> bool {
+        let changes = !self.has_own_collation && self.collation != *collation;
+        if changes {
+            self.collation = collation.clone();
+        }
+        changes
+    }
+
+    pub fn with_collation(collation: Collation) -> Context {
+        Context { collation, has_own_collation: true, ..Context::default() }
+    }
+
+    /// Defines a variable. `None` is a missing value.
+    pub fn bind(&mut self, name: &str, value: Option<RawBsonRef>) -> Result<()> {
+        let mut holder = Builder::default();
+        holder.append_value("", &value.into())?;
+        self.variables.push((name.to_owned(), holder.into_document().into()));
+        Ok(())
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<Value<'_>> {
+        let now = || self.now.map_or_else(DateTime::now, DateTime::from_millis);
+        match self.variables.iter().rev().find(|(bound, _)| bound == name) {
+            Some((_, holder)) => Some(lookup(holder, "").into()),
+            None if name == "NOW" => Some(now().into()),
+            None if name == "CLUSTER_TIME" => {
+                let time = Timestamp { time: (now().timestamp_millis() / 1000) as u32, increment: 1 };
+                Some(RawBsonRef::Timestamp(time).into())
+            }
+            None => None,
+        }
+    }
+}

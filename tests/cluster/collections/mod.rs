@@ -1,0 +1,1 @@
+//! Collections and their options, writes, and the commands that administer a cluster.

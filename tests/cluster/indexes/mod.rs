@@ -1,0 +1,1 @@
+//! Each kind of index, the planner, and what `explain` says of it.
