@@ -90,6 +90,8 @@ struct Parser {
     positional: Option<String>,
     has_first_match: bool,
     has_slice: bool,
+    /// `$meta` may be computed in either mode.
+    has_meta: bool,
 }
 
 impl Parser {
@@ -144,7 +146,11 @@ impl Parser {
             Code::InvalidPipelineOperator => Error::new(Code(31325), error.message()),
             _ => error,
         })?;
-        self.settle(Mode::Include, 31252, path)?;
+        if operator == "$meta" {
+            self.has_meta = true;
+        } else {
+            self.settle(Mode::Include, 31252, path)?;
+        }
         Ok(Node::Computed(expression))
     }
 
@@ -178,7 +184,9 @@ impl Parser {
     }
 
     fn finish(mut self) -> Result<Tree> {
-        let includes = self.keeps_id == Some(true) || (self.has_first_match && !self.has_slice);
+        let includes = self.keeps_id == Some(true)
+            || (self.has_first_match && !self.has_slice)
+            || (self.has_meta && !self.is_find);
         let mode = self.mode.unwrap_or(if includes { Mode::Include } else { Mode::Exclude });
         let is_named = self.top.position(b"_id").is_some();
         let is_listed = match self.keeps_id {

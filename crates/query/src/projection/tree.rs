@@ -122,7 +122,7 @@ impl Walk<'_> {
             match node {
                 Node::Named if self.mode == Mode::Include => self.out.copy(element),
                 Node::Named => {}
-                Node::Computed(expression) if self.mode == Mode::Add => self.computed(element.name, expression)?,
+                Node::Computed(expression) if self.mode != Mode::Include => self.computed(element.name, expression)?,
                 Node::FirstMatch(filter) if self.mode == Mode::Exclude => self.first_match(name, filter)?,
                 Node::Computed(_) | Node::FirstMatch(_) => continue,
                 Node::Slice { skip, count } => self.slice(element, *skip, *count),

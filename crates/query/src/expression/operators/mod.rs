@@ -48,7 +48,7 @@ const FAMILIES: &[&[Operator]] = &[
 const UNSUPPORTED: &str = "$acos $acosh $asin $asinh $atan $atan2 $atanh $binarySize $bitAnd $bitNot $bitOr $bitXor \
     $bottom $bottomN $cos $cosh $createObjectId $createUUID $currentDate $dateFromParts $dateFromString \
     $degreesToRadians $deserializeEJSON $encStrContains $encStrEndsWith $encStrNormalizedEq $encStrStartsWith $firstN \
-    $function $hash $hexHash $lastN $maxN $median $meta $minN $percentile $radiansToDegrees $regexFind $regexFindAll \
+    $function $hash $hexHash $lastN $maxN $median $minN $percentile $radiansToDegrees $regexFind $regexFindAll \
     $regexMatch $serializeEJSON $setField $sigmoid $similarityCosine $similarityDotProduct $similarityEuclidean $sin \
     $sinh $sortArray $subtype $tan $tanh $toArray $toObject $toUUID $top $topN $tsIncrement $tsSecond $unsetField $zip";
 

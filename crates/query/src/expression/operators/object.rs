@@ -2,18 +2,33 @@
 
 use super::prelude::*;
 use crate::expression::merged::Merged;
-use crate::lookup;
+use crate::{lookup, metadata};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("$mergeObjects", Variadic, merge),
     operator("$objectToArray", Exactly(1), to_array),
     operator("$arrayToObject", Exactly(1), from_array),
     operator("$getField", Custom(parse_get_field), get_field),
+    operator("$meta", Custom(parse_meta), |call| {
+        Ok(call.value(0)?.or_null().as_str().and_then(|name| metadata::read(call.scope.root, name)).into())
+    }),
     operator("$bsonSize", Exactly(1), |call| {
         let value = call.value(0)?;
         Ok((call.document(or_return_null!(value), 31393)?.as_bytes().len() as i32).into())
     }),
 ];
+
+const METADATA: &str = "textScore geoNearDistance geoNearPoint indexKey recordId sortKey randVal score scoreDetails \
+    searchScore searchScoreDetails searchHighlights searchSequenceToken searchRootDocumentId vectorSearchScore";
+
+/// The root is an argument so that the call counts as reading the document.
+fn parse_meta(_: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
+    let Some(wanted) = argument.as_str() else { bail!(17307, "{name} takes a string") };
+    if !METADATA.split(' ').any(|known| known == wanted) {
+        bail!(17308, "{name} knows no '{wanted}'");
+    }
+    Ok(vec![Node::Constant(Value::copy_of(argument)), Node::Root])
+}
 
 fn merge<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let mut merged = Merged::default();
