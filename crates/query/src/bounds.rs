@@ -143,7 +143,8 @@ impl Planner<'_> {
             Node::Path(path, test) => {
                 self.constrain(path, scope, |field| passing(test, self.fields[field].kind, self.is_multikey(field)))
             }
-            Node::Expression(_) => self.anywhere(),
+            Node::Expression(_, implied) => self.regions(implied, scope),
+            _ => self.anywhere(),
         }
     }
 

@@ -28,14 +28,16 @@ impl Node {
             (Node::And(nodes), _) => Ok(!any(nodes, |node| Ok(!node.matches(subject, collation)?))?),
             (Node::Or(nodes), _) => any(nodes, |node| node.matches(subject, collation)),
             (Node::Not(node), _) => Ok(!node.matches(subject, collation)?),
-            (Node::Expression(expression), Subject::Document(document)) => expression.is_true(document),
-            (Node::Expression(_), Subject::Item(_)) => unreachable!("the parser refuses $expr within $elemMatch"),
+            (Node::Expression(expression, _), Subject::Document(document)) => expression.is_true(document),
+            (Node::Schema(schema), Subject::Document(document)) => schema.accepts_document(document),
+            (Node::Sample(rate), _) => Ok(rand::random::<f64>() < *rate),
+            (_, Subject::Item(_)) => unreachable!("only operators on a path test an item"),
         }
     }
 }
 
 #[inline]
-fn any<T>(candidates: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
+pub(super) fn any<T>(candidates: impl IntoIterator<Item = T>, mut test: impl FnMut(T) -> Result<bool>) -> Result<bool> {
     for candidate in candidates {
         if test(candidate)? {
             return Ok(true);
@@ -120,6 +122,9 @@ impl Test {
             (Test::Compare(comparison, operand), _) => {
                 compares(value, *comparison, operand.as_raw_bson_ref(), collation)
             }
+            (Test::Ordered(comparison, operand), _) => {
+                comparison.accepts(collation.compare(value, operand.as_raw_bson_ref()))
+            }
             (Test::In(values, regexes), _) => {
                 values.binary_search_by(|candidate| collation.compare(candidate.as_raw_bson_ref(), value)).is_ok()
                     || any(regexes, |regex| regex.matches(value))?
@@ -147,7 +152,7 @@ impl Test {
 
 /// A comparison holds only within a type class, except with MinKey and MaxKey. NaN equals NaN and has no order.
 #[inline]
-fn compares(value: RawBsonRef, comparison: Comparison, operand: RawBsonRef, collation: &Collation) -> bool {
+pub(super) fn compares(value: RawBsonRef, comparison: Comparison, operand: RawBsonRef, collation: &Collation) -> bool {
     if TypeClass::of(value) != TypeClass::of(operand) {
         return match operand {
             RawBsonRef::MinKey => comparison.accepts(Ordering::Greater),

@@ -1,8 +1,10 @@
 //! Query filters, compiled once into a tree and then matched against raw documents.
 
+mod implied;
 mod matching;
 mod parse;
 mod regex;
+mod schema;
 
 use std::cmp::Ordering;
 
@@ -27,12 +29,18 @@ pub(crate) enum Node {
     Not(Box<Node>),
     /// Some value that the path reaches passes the test.
     Path(Box<str>, Test),
-    Expression(Box<Expression>),
+    /// With a condition that it implies, which only planning reads.
+    Expression(Box<Expression>, Box<Node>),
+    Schema(schema::Schema),
+    /// Matches at random, this often.
+    Sample(f64),
 }
 
 #[derive(Debug)]
 pub(crate) enum Test {
     Compare(Comparison, RawBson),
+    /// A comparison as expressions make it: across types, and of an array as a whole. It is only ever implied.
+    Ordered(Comparison, RawBson),
     /// The values are sorted and distinct.
     In(Vec<RawBson>, Vec<Regex>),
     Regex(Box<Regex>),
@@ -124,21 +132,41 @@ impl Filter {
     }
 
     pub(crate) fn has_expression(&self) -> bool {
-        self.root.has_expression()
+        self.root.nodes().any(|node| matches!(node, Node::Expression(..)))
+    }
+
+    pub fn has_text(&self) -> bool {
+        false
+    }
+
+    pub fn has_near(&self) -> bool {
+        false
+    }
+
+    /// Whether it can match a document with no help from an index.
+    pub fn is_self_contained(&self) -> bool {
+        true
+    }
+
+    pub fn check_self_contained(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Visits each path that it reads, or `None` for the whole document.
+    pub fn for_each_path<'a>(&'a self, visit: &mut dyn FnMut(Option<&'a str>)) {
+        for node in self.root.nodes() {
+            match node {
+                Node::And(_) | Node::Or(_) | Node::Not(_) => {}
+                Node::Path(path, _) => visit(Some(path)),
+                Node::Expression(expression, _) => expression.for_each_path(visit),
+                _ => visit(None),
+            }
+        }
     }
 
     /// The path of every condition, leaving out those within `$elemMatch`.
     pub(crate) fn paths(&self) -> Vec<&str> {
-        let (mut paths, mut pending) = (Vec::new(), vec![&self.root]);
-        while let Some(node) = pending.pop() {
-            match node {
-                Node::And(nodes) | Node::Or(nodes) => pending.extend(nodes),
-                Node::Not(node) => pending.push(node),
-                Node::Path(path, _) => paths.push(&**path),
-                Node::Expression(_) => {}
-            }
-        }
-        paths
+        self.root.nodes().filter_map(|node| if let Node::Path(path, _) = node { Some(&**path) } else { None }).collect()
     }
 }
 
@@ -173,12 +201,17 @@ impl Node {
         tests.filter(|tests| tests.windows(2).all(|pair| pair[0].0 == pair[1].0)).unwrap_or_default()
     }
 
-    fn has_expression(&self) -> bool {
-        match self {
-            Node::And(nodes) | Node::Or(nodes) => nodes.iter().any(Node::has_expression),
-            Node::Not(node) => node.has_expression(),
-            Node::Path(..) => false,
-            Node::Expression(_) => true,
-        }
+    /// This node and all beneath it, leaving out those within `$elemMatch`.
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        let (mut first, mut pending) = (Some(self), Vec::new());
+        std::iter::from_fn(move || {
+            let node = first.take().or_else(|| pending.pop())?;
+            match node {
+                Node::And(nodes) | Node::Or(nodes) => pending.extend(nodes),
+                Node::Not(node) => pending.push(&**node),
+                _ => {}
+            }
+            Some(node)
+        })
     }
 }

@@ -4,15 +4,28 @@ use bson::raw::{RawArray, RawBson, RawBsonRef, RawDocument, RawRegexRef};
 use bson::spec::ElementType;
 use shardine_wire::{Code, Error, Result, bail, error, field, fields, items};
 
-use super::{Comparison, Node, Regex, Test};
+use super::schema::Schema;
+use super::{Comparison, Node, Regex, Test, implied};
 use crate::path::{as_index, check_length, is_dbref_name};
 use crate::value::{as_i64, element_type_name, is_number, is_truthy, truncate};
-use crate::{Context, Expression};
+use crate::{Context, Expression, Number};
 
 /// A number in a path is tried both as an index and as a name, so each one can double the work of a match.
 const PATH_INDEXES_MAX: usize = 16;
 
-const UNSUPPORTED_TOP_OPERATORS: [&str; 3] = ["$where", "$text", "$jsonSchema"];
+const TOP_OPERATORS: [&str; 11] = [
+    "$and",
+    "$or",
+    "$nor",
+    "$expr",
+    "$comment",
+    "$alwaysTrue",
+    "$alwaysFalse",
+    "$where",
+    "$text",
+    "$jsonSchema",
+    "$sampleRate",
+];
 const GEO_OPERATORS: [&str; 8] =
     ["$near", "$nearSphere", "$geoNear", "$within", "$geoWithin", "$geoIntersects", "$maxDistance", "$minDistance"];
 
@@ -79,8 +92,7 @@ pub(super) fn document(filter: &RawDocument, level: Level, context: &Context) ->
 
 /// Whether `name` is an operator that applies to a path, as `$gt` does and `$or` does not.
 pub(crate) fn is_path_operator(name: &str) -> bool {
-    let top = matches!(name, "$and" | "$or" | "$nor" | "$expr" | "$comment" | "$alwaysTrue" | "$alwaysFalse");
-    name.starts_with('$') && !top && !is_dbref_name(name) && !UNSUPPORTED_TOP_OPERATORS.contains(&name)
+    name.starts_with('$') && !TOP_OPERATORS.contains(&name) && !is_dbref_name(name)
 }
 
 fn top_operator(name: &str, operand: RawBsonRef, level: Level, context: &Context) -> Result<Node> {
@@ -91,9 +103,19 @@ fn top_operator(name: &str, operand: RawBsonRef, level: Level, context: &Context
         "$comment" => Ok(constant(true)),
         "$alwaysTrue" | "$alwaysFalse" if as_i64(operand) == Some(1) => Ok(constant(name == "$alwaysTrue")),
         "$alwaysTrue" | "$alwaysFalse" => bail!(FailedToParse, "{name} takes the number 1"),
-        "$expr" if level == Level::Top => Ok(Node::Expression(Box::new(Expression::parse(operand, context)?))),
-        "$expr" => bail!(BadValue, "$expr cannot be used within $elemMatch"),
-        _ if name == "$sampleRate" || UNSUPPORTED_TOP_OPERATORS.contains(&name) => Err(unsupported(name)),
+        "$expr" | "$text" | "$where" | "$sampleRate" if level == Level::Item => {
+            bail!(BadValue, "{name} cannot be used within $elemMatch")
+        }
+        "$expr" => {
+            let expression = Box::new(Expression::parse(operand, context)?);
+            Ok(Node::Expression(expression, Box::new(implied::by_expression(operand, context))))
+        }
+        "$jsonSchema" => Schema::parse(operand).map(Node::Schema),
+        "$sampleRate" => match Number::of(operand).map(Number::to_f64) {
+            Some(rate @ 0.0..=1.0) => Ok(Node::Sample(rate)),
+            _ => bail!(BadValue, "$sampleRate takes a number from 0 to 1"),
+        },
+        "$where" | "$text" => Err(unsupported(name)),
         _ => bail!(BadValue, "unknown top level operator: {name}"),
     }
 }
@@ -172,7 +194,7 @@ fn test(name: &str, operand: RawBsonRef, context: &Context) -> Result<Test> {
         "$gte" => comparison(Comparison::GreaterOrEqual, operand),
         "$in" => membership(name, operand, context),
         "$exists" => Ok(Test::Exists),
-        "$type" => types(operand),
+        "$type" => type_numbers(operand).map(Test::Type),
         "$mod" => modulo(operand),
         "$size" => Ok(Test::Size(small_count(name, operand)? as usize)),
         "$bitsAllSet" | "$bitsAllClear" | "$bitsAnySet" | "$bitsAnyClear" => Ok(Test::Bits {
@@ -273,7 +295,7 @@ fn regex(operand: RawBsonRef, operators: &RawDocument) -> Result<Test> {
     Ok(Test::Regex(Box::new(regex?)))
 }
 
-fn types(operand: RawBsonRef) -> Result<Test> {
+pub(super) fn type_numbers(operand: RawBsonRef) -> Result<Vec<u8>> {
     use ElementType::{Decimal128, Double, Int32, Int64, MinKey};
     let wanted = operand.as_array().map_or(vec![operand], |array| items(array).collect());
     let mut types = Vec::new();
@@ -298,7 +320,7 @@ fn types(operand: RawBsonRef) -> Result<Test> {
     if types.is_empty() {
         bail!(FailedToParse, "$type needs at least one type");
     }
-    Ok(Test::Type(types.into_iter().map(|element_type| element_type as u8).collect()))
+    Ok(types.into_iter().map(|element_type| element_type as u8).collect())
 }
 
 fn modulo(operand: RawBsonRef) -> Result<Test> {
