@@ -41,6 +41,8 @@ pub struct Participant {
     pub collection: CollectionId,
     /// The keys whose chunks may change.
     pub span: Option<KeyRange>,
+    /// The collection's id before a rename.
+    pub former: Option<CollectionId>,
 }
 
 pub fn participants(
@@ -48,7 +50,7 @@ pub fn participants(
     collection: CollectionId,
     span: Option<KeyRange>,
 ) -> Vec<Participant> {
-    shards.into_iter().map(|shard| Participant { shard, collection, span: span.clone() }).collect()
+    shards.into_iter().map(|shard| Participant { shard, collection, span: span.clone(), former: None }).collect()
 }
 
 impl Node {
@@ -134,6 +136,7 @@ fn share_of(catalog: &Catalog, namespace: &Namespace, participant: &Participant)
         spec: collection.spec.clone(),
         version: map.shard_version(participant.shard)?,
         span: participant.span.clone(),
+        former: participant.former,
         chunks: own.map(|position| map.range_of(position)).collect(),
     })
 }

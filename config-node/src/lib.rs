@@ -60,7 +60,12 @@ impl Role for Member {
     }
 
     async fn work(&self, node: Arc<Node>) {
-        tokio::join!(node.seek_shards(&self.options.shards), node.watch_shards(), node.balance());
+        tokio::join!(
+            node.seek_shards(&self.options.shards),
+            node.watch_shards(),
+            node.balance(),
+            node.sweep_temporaries()
+        );
     }
 
     fn answer_as_leader(node: Arc<Node>, tag: u8, request: Bytes) -> impl Future<Output = Vec<u8>> {

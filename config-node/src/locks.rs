@@ -1,6 +1,6 @@
 //! Keeps changes that would disturb each other apart. Locks are taken from the database down, so none deadlock.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -67,6 +67,18 @@ impl Locks {
     pub async fn claim(&self, namespace: &Namespace, claim: Claim) -> Held {
         let database = self.shared(Subject::Database(namespace.database().to_owned())).await;
         self.claim_under(vec![database], namespace, claim).await
+    }
+
+    /// Claims `namespace`, and keeps changes away from `other` too.
+    pub async fn claim_both(&self, namespace: &Namespace, other: &Namespace) -> Held {
+        let mut guards = Vec::new();
+        for database in BTreeSet::from([namespace.database(), other.database()]) {
+            guards.push(self.shared(Subject::Database(database.to_owned())).await);
+        }
+        for collection in BTreeSet::from([namespace, other]) {
+            guards.push(self.exclusive(Subject::Collection(collection.clone())).await);
+        }
+        Held { namespace: namespace.clone(), claim: Claim::Collection, _guards: Arc::new(guards) }
     }
 
     /// For one that holds the database already.

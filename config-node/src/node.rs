@@ -14,6 +14,7 @@ use shardine_wire::{Clock, Result, error};
 use tokio::sync::watch;
 
 use crate::balancer::Sizes;
+use crate::commands::Leases;
 use crate::locks::Locks;
 use crate::store::Store;
 
@@ -24,6 +25,7 @@ pub struct Node {
     pub store: Mutex<Store>,
     pub locks: Locks,
     pub sizes: Sizes,
+    pub leases: Leases,
     pub activity: Mutex<Activity>,
     /// Shared by the balancer's moves, from before they are chosen. Taking it alone waits for them.
     pub balancing: Arc<tokio::sync::RwLock<()>>,
@@ -36,9 +38,21 @@ impl Node {
     pub fn open(writer: Writer, clock: Arc<Clock>) -> Result<Node> {
         let (tenure, store) = (writer.tenure().clone(), Store::open(writer)?);
         let catalog = watch::Sender::new(Arc::new(store.load_catalog()?));
-        let (locks, sizes, activity, balancing, editing) = Default::default();
+        let (locks, sizes, leases, activity, balancing, editing) = Default::default();
         let links = ShardLinks::new(clock.clone());
-        Ok(Node { clock, tenure, store: Mutex::new(store), locks, sizes, activity, balancing, catalog, editing, links })
+        Ok(Node {
+            clock,
+            tenure,
+            store: Mutex::new(store),
+            locks,
+            sizes,
+            leases,
+            activity,
+            balancing,
+            catalog,
+            editing,
+            links,
+        })
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -7,12 +7,13 @@
 //! | `12` collection, first key | a chunk |
 //! | `13` change | a change that is not settled yet |
 //! | `14` time | an event of the change log or the action log |
+//! | `15` namespace | a view |
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
-use shardine_catalog::{Catalog, Chunk, Collection, CollectionId};
+use shardine_catalog::{Catalog, Chunk, Collection, CollectionId, Namespace};
 use shardine_protocol::admin::Event;
 use shardine_protocol::control::ChangeId;
 use shardine_query::KeyRange;
@@ -27,6 +28,7 @@ const COLLECTIONS: u8 = 0x11;
 const CHUNKS: u8 = 0x12;
 const CHANGES: u8 = 0x13;
 const EVENTS: u8 = 0x14;
+const VIEWS: u8 = 0x15;
 
 /// `sh.status()` reads them all, twice.
 const EVENTS_MAX: usize = 2000;
@@ -60,7 +62,8 @@ impl Store {
     /// Its revision is set by the first change, which comes before anybody reads it.
     pub fn load_catalog(&self) -> Result<Catalog> {
         let cluster = load_kind(&self.writer, CLUSTER)?.pop().unwrap_or_default();
-        let mut catalog = Catalog { cluster, ..Catalog::default() };
+        let views = Arc::new(load_kind(&self.writer, VIEWS)?.into_iter().collect());
+        let mut catalog = Catalog { cluster, views, ..Catalog::default() };
         for mut collection in load_kind::<Collection>(&self.writer, COLLECTIONS)? {
             let (id, all) = (collection.spec.id, KeyRange::all());
             let chunks = load(&self.writer, &chunk_key(id, &all.start), &chunk_key(id, &all.end))?;
@@ -75,6 +78,7 @@ impl Store {
         new.revision = self.writer.time();
         // Always, so that the revision is a stored time, which the clock will not give out again.
         self.writer.put([CLUSTER], encode(&new.cluster));
+        self.save_views(old, new);
         let key = |collection: &Collection| [&[COLLECTIONS], collection.spec.namespace.as_str().as_bytes()].concat();
         for (_, dropped) in old.collections.iter().filter(|(namespace, _)| !new.collections.contains_key(*namespace)) {
             self.writer.delete(key(dropped));
@@ -97,6 +101,19 @@ impl Store {
             self.save_chunks(spec.id, before.map_or(&[], |before| before.chunks.chunks()), chunks.chunks());
         }
         self.writer.propose()
+    }
+
+    fn save_views(&mut self, old: &Catalog, new: &mut Catalog) {
+        // A new leader does not know when they last changed.
+        if Arc::ptr_eq(&old.views, &new.views) && old.views_revision != ClusterTime::default() {
+            return;
+        }
+        new.views_revision = new.revision;
+        let key = |name: &Namespace| [&[VIEWS], name.as_str().as_bytes()].concat();
+        old.views.keys().filter(|name| !new.views.contains_key(*name)).for_each(|name| self.writer.delete(key(name)));
+        for (name, view) in new.views.iter().filter(|(name, view)| old.views.get(*name) != Some(view)) {
+            self.writer.put(key(name), encode(&(name, view)));
+        }
     }
 
     fn save_chunks(&mut self, id: CollectionId, old: &[Chunk], new: &[Chunk]) {

@@ -1,7 +1,8 @@
 //! Reads the fields of a command or of one of its statements. A field that nobody takes is an error, never ignored.
 
-use bson::raw::{RawArray, RawBsonRef, RawDocument};
-use shardine_query::{Context, as_i64, is_number, is_truthy, type_name};
+use bson::raw::{RawArray, RawBinaryRef, RawBsonRef, RawDocument};
+use bson::spec::BinarySubtype;
+use shardine_query::{Context, Number, as_i64, is_number, is_truthy, type_name};
 use shardine_wire::{Doc, Error, Result, bail, error, field, fields, items};
 
 /// Far more than any command has.
@@ -99,6 +100,32 @@ impl<'a> Arguments<'a> {
         self.typed(name, "a boolean", |value| (value.as_bool().is_some() || is_number(value)).then(|| is_truthy(value)))
     }
 
+    /// For the options that MongoDB does not take as a number.
+    pub fn strict_boolean(&mut self, name: &str) -> Result<Option<bool>> {
+        self.typed(name, "a boolean", RawBsonRef::as_bool)
+    }
+
+    /// False if absent.
+    pub fn strict_flag(&mut self, name: &str) -> Result<bool> {
+        Ok(self.strict_boolean(name)?.unwrap_or(false))
+    }
+
+    pub fn uuid(&mut self, name: &str) -> Result<Option<[u8; 16]>> {
+        let binary = |value: RawBsonRef<'a>| value.as_binary().filter(|binary| binary.subtype == BinarySubtype::Uuid);
+        self.typed(name, "a UUID", binary)?.map(uuid_in).transpose()
+    }
+
+    /// Reads the fields of the document under `name`, all of which `read` must take.
+    pub fn nested<T>(&mut self, name: &str, read: impl FnOnce(&mut Arguments) -> Result<T>) -> Result<Option<T>> {
+        self.document(name)?.map(|document| Arguments::read_all(name, &document, read)).transpose()
+    }
+
+    pub fn read_all<T>(context: &str, document: &Doc, read: impl FnOnce(&mut Arguments) -> Result<T>) -> Result<T> {
+        let mut arguments = Arguments::new(context, document);
+        let outcome = read(&mut arguments)?;
+        arguments.finish().map(|()| outcome)
+    }
+
     /// False if absent.
     pub fn flag(&mut self, name: &str) -> Result<bool> {
         Ok(self.boolean(name)?.unwrap_or(false))
@@ -150,9 +177,15 @@ impl<'a> Arguments<'a> {
     }
 }
 
-/// A double is cut toward zero, as MongoDB does with the numbers in a command.
+pub fn uuid_in(binary: RawBinaryRef) -> Result<[u8; 16]> {
+    let bytes = binary.bytes.try_into().ok().filter(|_| binary.subtype == BinarySubtype::Uuid);
+    bytes.ok_or_else(|| error!(InvalidUUID, "a UUID is 16 bytes of binary subtype 4"))
+}
+
+/// As MongoDB reads the numbers in a command: a double is cut toward zero, a decimal is rounded, and NaN is 0.
 pub fn as_integer(value: RawBsonRef) -> Option<i64> {
-    as_i64(value).or_else(|| value.as_f64().map(|number| number as i64))
+    let rounded = || Some(Number::of(value)?.to_f64().round_ties_even());
+    as_i64(value).or_else(|| value.as_f64().or_else(rounded).map(|number| number as i64))
 }
 
 pub fn is_simple_collation(collation: &RawDocument) -> bool {

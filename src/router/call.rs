@@ -120,6 +120,11 @@ pub fn session_id(session: &RawDocument) -> Result<SessionId> {
 }
 
 impl<'a> Call<'a> {
+    /// The value of the first field, read as a required argument.
+    pub fn subject<T>(&self, read: fn(&mut Arguments<'a>, &str) -> Result<Option<T>>) -> Result<T> {
+        Arguments::new(self.arguments.context, self.body).required(self.arguments.context, read)
+    }
+
     pub fn subject_text(&self) -> Result<&'a str> {
         let mistyped = || {
             error!(

@@ -1,6 +1,7 @@
 //! Pieces that many replies share.
 
-use bson::raw::{RawBson, RawDocumentBuf, cstr};
+use bson::raw::{RawDocumentBuf, cstr};
+pub use shardine_wire::number;
 use shardine_wire::{Error, fields};
 
 /// A message may quote a user's value, which must not make the reply too large to send.
@@ -13,10 +14,4 @@ pub fn describe(mut reply: RawDocumentBuf, error: &Error) -> RawDocumentBuf {
     reply.append(cstr!("codeName"), &*error.code().name());
     error.details().into_iter().flat_map(|details| fields(details)).for_each(|(name, value)| reply.append(name, value));
     reply
-}
-
-/// A count as MongoDB sends it: an int32 while it fits.
-pub fn number(count: impl TryInto<i64>) -> RawBson {
-    let count = count.try_into().unwrap_or(i64::MAX);
-    i32::try_from(count).map_or(count.into(), Into::into)
 }

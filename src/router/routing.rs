@@ -1,11 +1,13 @@
 //! The router's copy of the catalog, its links, and the one place that decides whether a failed request is sent again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
-use shardine_catalog::{Catalog, CatalogUpdate, Collection, Namespace, ShardId};
-use shardine_protocol::admin::{CreateCollection, ReadCatalog, RouterInfo};
+use parking_lot::{Mutex, RwLock};
+use shardine_catalog::{Catalog, CatalogUpdate, Collection, Namespace, ShardId, View};
+use shardine_protocol::admin::{ReadCatalog, RouterInfo};
+use shardine_protocol::collections::CreateCollection;
 use shardine_protocol::{Scope, ShardLinks};
 use shardine_query::RangeSet;
 pub use shardine_wire::group::Lane;
@@ -32,12 +34,14 @@ pub struct Routing {
     catalog: RwLock<Arc<Catalog>>,
     config: Group,
     pub shards: ShardLinks,
+    /// Those that this router is filling, which the config node must not take for abandoned.
+    pub temporaries: Mutex<BTreeSet<Namespace>>,
 }
 
 impl Routing {
     pub fn new(config_members: &[String], clock: Arc<Clock>) -> Routing {
         let config = Group::new("the config group", None, config_members, clock.clone());
-        Routing { catalog: RwLock::default(), config, shards: ShardLinks::new(clock) }
+        Routing { catalog: RwLock::default(), config, shards: ShardLinks::new(clock), temporaries: Mutex::default() }
     }
 
     /// The config group and each shard, by name.
@@ -71,15 +75,17 @@ impl Routing {
 
     pub async fn follow_catalog(&self, router: &RouterInfo) {
         loop {
-            match self
-                .config
-                .call(Lane::Bulk, &ReadCatalog { since: self.cached().revision, watcher: Some(router.clone()) })
-                .await
-            {
+            let temporaries = self.temporaries.lock().iter().cloned().collect();
+            let watch = ReadCatalog { watcher: Some(router.clone()), temporaries, ..self.news() };
+            match self.config.call(Lane::Bulk, &watch).await {
                 Ok(update) => self.adopt(update),
                 Err(_) => tokio::time::sleep(PAUSE_MAX).await,
             }
         }
+    }
+
+    fn news(&self) -> ReadCatalog {
+        ReadCatalog { since: self.cached().revision, watcher: None, temporaries: Vec::new() }
     }
 
     fn adopt(&self, update: CatalogUpdate) {
@@ -92,7 +98,7 @@ impl Routing {
 
     /// With every change that was made before this call, through any router.
     pub async fn fresh(&self) -> Result<Arc<Catalog>> {
-        self.adopt(self.ask_config(&ReadCatalog { since: self.cached().revision, watcher: None }).await?);
+        self.adopt(self.ask_config(&self.news()).await?);
         Ok(self.cached())
     }
 
@@ -108,7 +114,7 @@ impl Routing {
 
     /// Brings the catalog up to date if the config node answers soon.
     pub async fn try_refresh(&self) {
-        let request = ReadCatalog { since: self.cached().revision, watcher: None };
+        let request = self.news();
         if let Ok(Ok(update)) = tokio::time::timeout(REFRESH_PATIENCE, self.config.call(Lane::Quick, &request)).await {
             self.adopt(update);
         }
@@ -123,12 +129,18 @@ impl Routing {
         Ok(Box::pin(self.fresh_with_shards()).await?.collections.get(namespace).cloned())
     }
 
+    /// The view of this name, resolved down to a collection. No shard checks a view's definition, so this is up to date
+    /// only just after [`Routing::collection`] has found no such collection.
+    pub fn view(&self, namespace: &Namespace) -> Option<View> {
+        View::resolve(&self.cached().views, namespace)
+    }
+
     pub async fn collection_or_create(&self, namespace: &Namespace) -> Result<Arc<Collection>> {
         loop {
             if let Some(collection) = self.collection(namespace).await? {
                 return Ok(collection);
             }
-            Box::pin(self.ask_config(&CreateCollection { namespace: namespace.clone() })).await?;
+            Box::pin(self.ask_config(&CreateCollection { namespace: namespace.clone(), definition: None })).await?;
         }
     }
 

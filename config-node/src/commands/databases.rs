@@ -9,6 +9,7 @@ use shardine_protocol::admin::{CreateDatabase, DropDatabase, MovePrimary, Target
 use shardine_wire::{Code, Result, bail, error};
 
 use super::Cause;
+use super::collections::drop_views;
 use super::shards::check_open;
 use crate::locks::Claim;
 use crate::node::Node;
@@ -65,7 +66,9 @@ impl Handle<DropDatabase> for Node {
             let held = self.locks.claim_under(Vec::new(), &collection.spec.namespace, Claim::Collection).await;
             self.drop_collection(&held).await?;
         }
-        self.edit_cluster(|cluster| {
+        self.edit(|catalog| {
+            drop_views(catalog, |view| view.database() == name);
+            let cluster = Arc::make_mut(&mut catalog.cluster);
             cluster.zones.retain(|namespace, _| namespace.database() != name);
             if cluster.databases.remove(&name).is_some() {
                 self.log("dropDatabase", &name, rawdoc! {});

@@ -5,9 +5,13 @@ mod collections;
 mod databases;
 mod indexes;
 mod migration;
+mod modification;
+mod renaming;
 mod reports;
 mod settings;
 mod sharding;
 mod shards;
+mod temporaries;
 
 pub use chunks::{Cause, mergeable_runs};
+pub use temporaries::Leases;

@@ -16,8 +16,12 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 const ROUTER_MEMORY_MILLIS: i64 = 10 * 60 * 1000;
 
 impl Handle<ReadCatalog> for Node {
-    async fn handle(self: &Arc<Self>, ReadCatalog { since, watcher }: ReadCatalog) -> Result<CatalogUpdate> {
+    async fn handle(
+        self: &Arc<Self>,
+        ReadCatalog { since, watcher, temporaries }: ReadCatalog,
+    ) -> Result<CatalogUpdate> {
         if let Some(router) = watcher {
+            self.leases.renew(temporaries);
             {
                 let (routers, now) = (&mut self.activity.lock().routers, now_millis());
                 routers.retain(|(other, ping)| other.address != router.address && now - ping < ROUTER_MEMORY_MILLIS);

@@ -29,7 +29,11 @@ impl Handle<ShardCollection> for Node {
         let held = self.locks.claim(namespace, Claim::Collection).await;
         let primary = self.ensure_database(namespace.database(), None).await?;
         let catalog = self.catalog();
+        catalog.refuse_view(namespace)?;
         let old = catalog.collections.get(namespace);
+        if old.is_some_and(|old| old.spec.options.cap.is_some()) {
+            bail!(InvalidOptions, "{namespace} is capped, so it cannot be sharded");
+        }
         if let Some(old) = old.filter(|old| old.spec.is_sharded()) {
             if old.spec.key != *key || old.unique_key != *unique {
                 let key = old.spec.key.to_document();

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shardine_wire::group::GroupId;
-use shardine_wire::{ClusterTime, Result, error};
+use shardine_wire::{ClusterTime, Result, bail, error};
 
-use crate::{Collection, Namespace, Settings, Zones};
+use crate::{Collection, Namespace, Settings, Views, Zones};
 
 /// Never used twice within a cluster. Record ids carry it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -89,6 +89,10 @@ pub struct Catalog {
     pub revision: ClusterTime,
     pub cluster: Arc<Cluster>,
     pub collections: BTreeMap<Namespace, Arc<Collection>>,
+    /// No name is both a collection and a view.
+    pub views: Arc<Views>,
+    /// The revision at which a view last changed, or later.
+    pub views_revision: ClusterTime,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -103,6 +107,7 @@ struct Changes {
     cluster: Arc<Cluster>,
     /// Every collection, with `None` for one that has not changed.
     collections: Vec<(Namespace, Option<Arc<Collection>>)>,
+    views: Option<Arc<Views>>,
 }
 
 impl Catalog {
@@ -116,15 +121,26 @@ impl Catalog {
     }
 
     pub fn existing(&self, namespace: &Namespace) -> Result<&Arc<Collection>> {
+        self.refuse_view(namespace)?;
         self.collections.get(namespace).ok_or_else(|| error!(NamespaceNotFound, "ns not found: {namespace}"))
+    }
+
+    pub fn refuse_view(&self, namespace: &Namespace) -> Result<()> {
+        if self.views.contains_key(namespace) {
+            bail!(CommandNotSupportedOnView, "{namespace} is a view, not a collection");
+        }
+        Ok(())
     }
 
     pub fn update_since(&self, revision: ClusterTime) -> CatalogUpdate {
         let entry = |(namespace, collection): (&Namespace, &Arc<Collection>)| {
             (namespace.clone(), (collection.revision > revision).then(|| collection.clone()))
         };
-        let changes =
-            || Changes { cluster: self.cluster.clone(), collections: self.collections.iter().map(entry).collect() };
+        let changes = || Changes {
+            cluster: self.cluster.clone(),
+            collections: self.collections.iter().map(entry).collect(),
+            views: (self.views_revision > revision).then(|| self.views.clone()),
+        };
         CatalogUpdate { revision: self.revision, changes: (revision < self.revision).then(changes) }
     }
 
@@ -136,6 +152,8 @@ impl Catalog {
             Some((namespace, collection))
         };
         let collections = changes.collections.into_iter().filter_map(entry).collect();
-        Some(Catalog { revision: update.revision, cluster: changes.cluster, collections })
+        let (revision, cluster) = (update.revision, changes.cluster);
+        let views = changes.views.unwrap_or_else(|| self.views.clone());
+        Some(Catalog { revision, cluster, collections, views, views_revision: revision })
     }
 }

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use shardine_query::{Collation, KeyPattern};
 use shardine_wire::ClusterTime;
 
-use crate::{ChunkMap, Index, IndexId, Namespace};
+use crate::{ChunkMap, CollectionOptions, Index, IndexId, Namespace};
 
-/// Names a collection under one shard key: dropping it or changing its key retires the id for good.
+/// Names a collection under one shard key: dropping it, renaming it or changing its key retires the id for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CollectionId(pub ClusterTime);
 
@@ -21,6 +21,7 @@ pub struct CollectionSpec {
     pub indexes: Vec<Index>,
     /// Of every command and index that names none.
     pub collation: Collation,
+    pub options: CollectionOptions,
 }
 
 impl CollectionSpec {

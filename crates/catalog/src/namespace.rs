@@ -10,6 +10,9 @@ use shardine_wire::{Result, bail};
 const DATABASE_NAME_BYTES_MAX: usize = 63;
 const NAMESPACE_BYTES_MAX: usize = 255;
 
+/// Reserved, so that a late write cannot bring back a temporary collection that has been dropped.
+const TEMPORARY_PREFIX: &str = "system.temporary.";
+
 /// `database.collection`. Any such name can be read; [`Namespace::check_creatable`] says which can hold documents.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Namespace(Arc<str>);
@@ -42,11 +45,26 @@ impl Namespace {
         self.0.split_once('.').unwrap_or_default().1
     }
 
+    /// A name that no collection has had.
+    pub fn temporary(database: &str) -> Result<Namespace> {
+        Namespace::new(database, &format!("{TEMPORARY_PREFIX}{}", bson::Uuid::new()))
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.collection().starts_with(TEMPORARY_PREFIX)
+    }
+
+    /// Whether this is the collection in which MongoDB keeps a database's views.
+    pub fn lists_views(&self) -> bool {
+        self.collection() == "system.views"
+    }
+
     pub fn check_creatable(&self) -> Result<()> {
         if is_internal_database(self.database()) {
             bail!(InvalidNamespace, "Shardine stores no collections in the database {}", self.database());
         }
-        if self.collection().contains('$') || self.collection().starts_with("system.") {
+        let name = self.collection();
+        if name.contains('$') || name.starts_with("system.") && name != "system.js" {
             bail!(InvalidNamespace, "{self} is a reserved name: it contains '$' or begins with 'system.'");
         }
         if self.0.len() > NAMESPACE_BYTES_MAX {

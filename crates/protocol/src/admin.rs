@@ -12,6 +12,8 @@ pub struct ReadCatalog {
     pub since: ClusterTime,
     /// Makes this a router's standing watch: the reply waits a while for a change, and the router counts as alive.
     pub watcher: Option<RouterInfo>,
+    /// The temporary collections that the watcher is still filling.
+    pub temporaries: Vec<Namespace>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -139,16 +141,6 @@ pub struct DropDatabase {
 pub struct MovePrimary {
     pub database: String,
     pub to: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct CreateCollection {
-    pub namespace: Namespace,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct DropCollection {
-    pub namespace: Namespace,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -82,6 +82,8 @@ pub struct Share {
     /// The keys whose chunks may have changed, and the shard's chunks among them.
     pub span: Option<KeyRange>,
     pub chunks: Vec<KeyRange>,
+    /// After a rename, the id under which the shard has the documents so far.
+    pub former: Option<CollectionId>,
 }
 
 /// Builds indexes while writes go on. Queries use them once a [`Settle`] lists them.

@@ -4,6 +4,7 @@
 //! (the shard's chunks are not what the router took them for) and `WriteConflict` (writes there are held for a moment).
 
 pub mod admin;
+pub mod collections;
 pub mod control;
 mod links;
 pub mod read;
@@ -116,11 +117,15 @@ requests! {
         112: admin::CreateDatabase => (),
         113: admin::DropDatabase => (),
         114: admin::MovePrimary => (),
-        120: admin::CreateCollection => (),
-        121: admin::DropCollection => (),
+        120: collections::CreateCollection => (),
+        121: collections::DropCollection => (),
         122: admin::ShardCollection => (),
         123: admin::CreateIndexes => admin::IndexCounts,
         124: admin::DropIndexes => admin::IndexCounts,
+        126: collections::CreateTemporary => (),
+        127: collections::RenameCollection => (),
+        128: collections::ModifyCollection => Doc,
+        129: collections::ConvertToCapped => (),
         130: admin::Split => (),
         131: admin::Merge => (),
         132: admin::Move => (),

@@ -177,3 +177,9 @@ pub fn validate(document: &RawDocument, depth_max: usize) -> Result<()> {
     }
     Ok(())
 }
+
+/// A count as MongoDB sends it: an int32 while it fits.
+pub fn number(count: impl TryInto<i64>) -> RawBson {
+    let count = count.try_into().unwrap_or(i64::MAX);
+    i32::try_from(count).map_or(count.into(), Into::into)
+}

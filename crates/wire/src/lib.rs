@@ -11,7 +11,7 @@ mod sequence;
 pub use clock::{Clock, ClusterTime};
 pub use document::{
     Doc, DocList, DocListBuilder, MAX_DOCUMENT_BYTES, MAX_STORED_DEPTH, document_with_capacity, field, fields, items,
-    validate,
+    number, validate,
 };
 pub use error::{Code, Error, Result};
 pub use sequence::{Encoder, Raw, decode_each, encode_into};

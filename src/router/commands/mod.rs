@@ -52,10 +52,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
     let stable = commands! { false, true:
         "aggregate" => aggregate::aggregate,
         "count" => find::count,
-        "create" => collections::create,
         "delete" => writes::delete,
-        "drop" => collections::drop,
-        "dropDatabase" => collections::drop_database,
         "endSessions" => server::end_sessions,
         "explain" => explain::explain,
         "find" => find::find,
@@ -64,7 +61,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "hello" => handshake::hello,
         "insert" => writes::insert,
         "killCursors" => cursors::kill_cursors,
-        "listCollections" => collections::list_collections,
         "ping" => handshake::ping,
         "refreshSessions" => server::refresh_sessions,
         "update" => writes::update,
@@ -118,5 +114,5 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "transferLeadership" => members::transfer,
         "updateZoneKeyRange" => balancer::update_zone_key_range,
     };
-    stable.chain(stable_admin).chain(other).chain(admin).chain(indexes::all())
+    stable.chain(stable_admin).chain(other).chain(admin).chain(collections::all()).chain(indexes::all())
 }

@@ -22,8 +22,7 @@ const ERROR_BYTES_MAX: usize = 1 << 20;
 
 fn parse_writing<'a>(call: &mut Call<'a>) -> Result<Writing<'a>> {
     let is_ordered = call.arguments.boolean("ordered")?.unwrap_or(true);
-    // There are no validators to bypass.
-    call.arguments.allow(&["bypassDocumentValidation"]);
+    let bypasses_validation = call.arguments.flag("bypassDocumentValidation")?;
     call.arguments.finish_refusing(&[
         "let",
         "rawData",
@@ -37,7 +36,15 @@ fn parse_writing<'a>(call: &mut Call<'a>) -> Result<Writing<'a>> {
         WriteConcern::Copies(request) => Some((request, Default::default())),
         _ => None,
     };
-    Ok(Writing { router, namespace, retry: call.common.retry(), is_ordered, deadline: call.common.deadline, copies })
+    Ok(Writing {
+        router,
+        namespace,
+        retry: call.common.retry(),
+        is_ordered,
+        deadline: call.common.deadline,
+        bypasses_validation,
+        copies,
+    })
 }
 
 /// Gives the reply once the write concern is met, or with the reason why it is not.

@@ -3,7 +3,9 @@
 pub mod census;
 pub mod config;
 pub mod config_writes;
+pub mod listing;
 pub mod members;
+pub mod sources;
 pub mod statistics;
 
 use bson::{Binary, Uuid};

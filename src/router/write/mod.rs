@@ -3,6 +3,7 @@
 mod insert;
 mod modify;
 mod probe;
+mod temporary;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use super::Router;
 use super::routing::{Lane, is_outage, persist};
 pub use insert::Inserted;
 pub use modify::Task;
+pub use temporary::Temporary;
 
 /// What the statements of one write command share.
 pub struct Writing<'a> {
@@ -29,11 +31,17 @@ pub struct Writing<'a> {
     /// Nothing after the first failure is done.
     pub is_ordered: bool,
     pub deadline: Option<Instant>,
+    pub bypasses_validation: bool,
     /// For a write concern that is a number: what it asks, and the shards that have been sent a part of the write.
     pub copies: Option<(AwaitCopies, Mutex<BTreeSet<ShardId>>)>,
 }
 
-impl Writing<'_> {
+impl<'a> Writing<'a> {
+    /// Ordered, validated, and not retryable.
+    pub fn new(router: &'a Arc<Router>, namespace: Namespace, deadline: Option<Instant>) -> Writing<'a> {
+        Writing { router, namespace, retry: None, is_ordered: true, deadline, bypasses_validation: false, copies: None }
+    }
+
     fn ask_shard<R: Request>(&self, shard: ShardId, lane: Lane, request: &R) -> impl Future<Output = Result<R::Reply>> {
         if let Some((_, involved)) = &self.copies {
             involved.lock().insert(shard);

@@ -165,6 +165,7 @@ impl Writing<'_> {
             _ => routing.collection(&self.namespace).await?,
         };
         let Some(collection) = collection else {
+            routing.cached().refuse_view(&self.namespace)?;
             finished.extend(pending.pop_front());
             return Ok(None);
         };
