@@ -18,10 +18,13 @@ pub struct Context {
     pub keeps_metadata: bool,
     /// Whether a sort or a group that outgrows its memory fails, rather than use the disk.
     pub forbids_disk: bool,
+    /// What such a stage may hold in memory, if not the usual.
+    pub stage_bytes: Option<usize>,
     /// `$$NOW` in milliseconds, so that every shard and every batch has the same.
     now: Option<i64>,
-    /// Innermost last. A value is the one field of a document, which is empty for a missing one.
-    variables: Vec<(String, Doc)>,
+    /// Innermost last. A value is the one field of a document, which is empty for a missing one. A variable
+    /// that is only declared has none.
+    variables: Vec<(String, Option<Doc>)>,
 }
 
 impl Context {
@@ -65,14 +68,23 @@ impl Context {
     pub fn bind(&mut self, name: &str, value: Option<RawBsonRef>) -> Result<()> {
         let mut holder = Builder::default();
         holder.append_value("", &value.into())?;
-        self.variables.push((name.to_owned(), holder.into_document().into()));
+        self.variables.push((name.to_owned(), Some(holder.into_document().into())));
         Ok(())
+    }
+
+    /// Names a variable that will have a value later, so that what uses it can be checked now.
+    pub(crate) fn declare(&mut self, name: &str) {
+        self.variables.push((name.to_owned(), None));
+    }
+
+    pub(crate) fn declares(&self, name: &str) -> bool {
+        self.variables.iter().rev().find(|(bound, _)| bound == name).is_some_and(|(_, holder)| holder.is_none())
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<Value<'_>> {
         let now = || self.now.map_or_else(DateTime::now, DateTime::from_millis);
         match self.variables.iter().rev().find(|(bound, _)| bound == name) {
-            Some((_, holder)) => Some(lookup(holder, "").into()),
+            Some((_, holder)) => Some(lookup(holder.as_ref()?, "").into()),
             None if name == "NOW" => Some(now().into()),
             None if name == "CLUSTER_TIME" => {
                 let time = Timestamp { time: (now().timestamp_millis() / 1000) as u32, increment: 1 };

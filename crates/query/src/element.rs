@@ -4,7 +4,7 @@
 use bson::oid::ObjectId;
 use bson::raw::{RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
 use bson::{DateTime, Decimal128, spec::ElementType};
-use shardine_wire::field;
+use shardine_wire::{field, fields};
 
 use crate::writer::Writer;
 
@@ -102,6 +102,14 @@ pub fn lookup<'a>(document: &'a RawDocument, name: &str) -> Option<RawBsonRef<'a
 /// An array as the document that it is stored as, whose names are its indexes.
 pub fn array_as_document(array: &RawArray) -> &RawDocument {
     RawDocument::from_bytes(array.as_bytes()).expect("an array is framed as a document is")
+}
+
+/// Whether a field at any depth passes `test`.
+pub(crate) fn mentions(document: &RawDocument, test: &dyn Fn(&str, RawBsonRef) -> bool) -> bool {
+    fields(document).any(|(name, value)| {
+        let nested = value.as_document().or(value.as_array().map(array_as_document));
+        test(name.as_str(), value) || nested.is_some_and(|nested| mentions(nested, test))
+    })
 }
 
 /// Calls `read` with the bytes that follow the name when `value` is stored in a document.

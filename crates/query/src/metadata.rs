@@ -2,11 +2,11 @@
 //! with each document as a hidden field, which the query's last stage removes.
 
 use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf};
-use shardine_wire::fields;
+use shardine_wire::{Result, bail};
 
-use crate::element::elements;
+use crate::element::{elements, mentions};
+use crate::lookup;
 use crate::writer::Writer;
-use crate::{array_as_document, lookup};
 
 pub(crate) const FIELD: &str = "$shardine:metadata";
 
@@ -35,9 +35,24 @@ pub fn read<'a>(document: &'a RawDocument, name: &str) -> Option<RawBsonRef<'a>>
     lookup(of(document)?, name)
 }
 
+/// The stage that ends a query which keeps metadata.
+pub(crate) const DETACH: &str = "$_shardineDetachMetadata";
+
 /// Whether a projection, a sort or a stage has a `$meta` anywhere in it.
 pub fn is_mentioned(specification: &RawDocument) -> bool {
-    fields(specification).any(|(name, value)| {
-        name == "$meta" || value.as_document().or(value.as_array().map(array_as_document)).is_some_and(is_mentioned)
-    })
+    mentions(specification, &|name, _| name == "$meta")
+}
+
+/// Refuses what `reader` asks of a text search or a search by distance, if `filter` is not one.
+pub(crate) fn check_available(reader: &RawDocument, filter: &RawDocument) -> Result<()> {
+    let is_near = |name: &str, _: RawBsonRef| name.starts_with('$') && name.to_lowercase().contains("near");
+    let is_text = |name: &str, _: RawBsonRef| name == "$text";
+    let asks = |wanted| mentions(reader, &|name, value| name == "$meta" && value == RawBsonRef::String(wanted));
+    if asks("textScore") && !mentions(filter, &is_text) {
+        bail!(40218, "only a query with $text has a text score");
+    }
+    if (asks("geoNearDistance") || asks("geoNearPoint")) && !mentions(filter, &is_near) {
+        bail!(40218, "only a search by distance has a distance and a point");
+    }
+    Ok(())
 }

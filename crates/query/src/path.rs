@@ -67,6 +67,9 @@ pub fn check_field_path(path: &str) -> Result<()> {
         bail!(40353, "the field path '{path}' ends with a dot");
     }
     check_length(path)?;
+    if path.contains('\0') {
+        bail!(16411, "a field path cannot have a NUL");
+    }
     for part in path.split('.') {
         if part.is_empty() {
             bail!(15998, "the field path '{path}' has an empty part");

@@ -1,12 +1,12 @@
 //! Sort orders, as keys: shards sort by them and the router merges by them, comparing only bytes.
 
 use bson::raw::{RawBsonRef, RawDocument};
-use shardine_wire::{Code, Error, Result, bail, error, field, fields};
+use shardine_wire::{Code, Result, bail, error, field, fields};
 
 use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
 use crate::path::check_field_path;
 use crate::value::{is_number, truncate};
-use crate::{Collation, Context};
+use crate::{Collation, Context, Expression, metadata};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sort {
@@ -22,8 +22,9 @@ impl Sort {
             let kind = match (direction, truncate(direction)) {
                 (_, Some((1, _))) => KeyKind::Ascending,
                 (_, Some((-1, _))) => KeyKind::Descending,
-                (RawBsonRef::Document(meta), _) if field(meta, "$meta").is_some() => {
-                    return Err(Error::unsupported("sorting by $meta"));
+                (RawBsonRef::Document(meta), _) if fields(meta).next().is_some_and(|(name, _)| name == "$meta") => {
+                    sort.fields.push(by_metadata(meta)?);
+                    continue;
                 }
                 (RawBsonRef::Document(_), _) => bail!(17312, "the sort order of '{path}' cannot be an expression"),
                 _ if is_number(direction) => bail!(15975, "the sort order of '{path}' must be 1 or -1"),
@@ -65,5 +66,20 @@ impl Sort {
             Code::CannotIndexParallelArrays => error!(BadValue, "cannot sort by fields that are in parallel arrays"),
             _ => error,
         })
+    }
+}
+
+/// The greatest comes first, as suits a score, except for distances.
+fn by_metadata(meta: &RawDocument) -> Result<KeyField> {
+    if fields(meta).count() > 1 {
+        bail!(FailedToParse, "a sort by $meta takes no other field");
+    }
+    match field(meta, "$meta").and_then(RawBsonRef::as_str) {
+        Some(name @ ("textScore" | "geoNearDistance" | "randVal" | "score" | "searchScore" | "vectorSearchScore")) => {
+            Expression::parse(meta.into(), &Context::default())?;
+            let kind = if name == "geoNearDistance" { KeyKind::Ascending } else { KeyKind::Descending };
+            Ok(KeyField { path: format!("{}.{name}", metadata::FIELD), kind })
+        }
+        _ => bail!(31138, "this $meta cannot be sorted by"),
     }
 }

@@ -1,6 +1,5 @@
 //! Sorted and grouped results, which cannot be resumed by key and so wait here for the router to fetch them.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, ReadHeld, ReleaseHeld, Resume};
-use shardine_wire::{Doc, DocListBuilder, Result, bail, error};
+use shardine_query::Spool;
+use shardine_wire::{DocListBuilder, Result, bail, error};
 
 use crate::member::Member;
 
@@ -20,32 +20,19 @@ const BATCH_BYTES: usize = 256 << 10;
 /// Under the largest message that a link carries.
 const BATCH_BYTES_MAX: usize = 128 << 20;
 
-/// What all the held results of a shard may take.
+/// What all the held results of a shard may take of its memory.
 const HELD_BYTES_MAX: usize = 2 << 30;
 
 /// A router releases what it no longer needs, so this is for a router that has died. It is long because a slow
 /// cursor may spend that long on other shards' documents.
 const IDLE_LIFETIME: Duration = Duration::from_secs(60 * 60);
 
-/// Each document after its merge key, which is empty without a sort.
 #[derive(Default)]
 pub struct Rows {
-    rows: VecDeque<(Vec<u8>, Doc)>,
-    bytes: usize,
+    /// Each document under its merge key, which is empty without a sort.
+    pub spool: Spool,
     /// How to make them again, if each has a merge key.
     pub resume: Option<Resume>,
-}
-
-impl Rows {
-    pub fn push(&mut self, merge_key: Vec<u8>, document: Doc) -> Result<()> {
-        self.bytes += merge_key.len() + document.size();
-        self.rows.push_back((merge_key, document));
-        check_room(self.bytes)
-    }
-
-    fn pop(&mut self) -> Option<(Vec<u8>, Doc)> {
-        self.rows.pop_front().inspect(|(merge_key, document)| self.bytes -= merge_key.len() + document.size())
-    }
 }
 
 fn check_room(bytes: usize) -> Result<()> {
@@ -98,21 +85,21 @@ impl HeldResults {
     pub fn serve(&self, id: u64, mut rows: Rows, documents_max: u32, examined: Examined) -> Result<Batch> {
         let mut batch = BatchBuilder::default();
         // A batch never ends among equal keys, so that its last says where to resume.
-        let is_tied = |batch: &BatchBuilder, rows: &Rows| {
-            batch.merge_keys.last().zip(rows.rows.front()).is_some_and(|(last, (next, _))| last == next)
-        };
-        while (!batch.is_full(documents_max) || is_tied(&batch, &rows))
-            && let Some((merge_key, document)) = rows.pop()
+        while let Some((merge_key, document)) = rows.spool.front()?
+            && (!batch.is_full(documents_max) || batch.merge_keys.last().is_some_and(|last| last == merge_key))
         {
-            batch.push(&merge_key, &document);
+            batch.push(merge_key, document);
             batch.check_size()?;
+            rows.spool.advance();
         }
-        if rows.rows.is_empty() {
+        if rows.spool.is_empty() {
             return Ok(batch.finish(Next::Done, examined));
         }
         let resume = rows.resume.clone().zip(batch.merge_keys.last().cloned());
         let (mut held, resume) = (self.0.lock(), resume.map(|(resume, after)| Resume { after, ..resume }));
-        check_room(held.values().map(|(rows, _)| rows.bytes).sum::<usize>() + rows.bytes)?;
+        check_room(
+            held.values().map(|(rows, _)| rows.spool.memory_bytes()).sum::<usize>() + rows.spool.memory_bytes(),
+        )?;
         held.insert(id, (rows, Instant::now()));
         Ok(batch.finish(Next::Held(id, resume), examined))
     }

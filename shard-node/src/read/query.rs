@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use bson::rawdoc;
+use bson::{RawDocument, rawdoc};
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, Output, Query};
 use shardine_query::{Pipeline, Sorter};
@@ -62,8 +62,16 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
         let next = if ended || stream.remaining == 0 { Next::Done } else { Next::Resume(selector.resume()) };
         return Ok(stream.batch.finish(next, examined));
     }
-    let sorter = (!is_sorted).then(|| Sorter::new(work.limit.map(|limit| limit as usize)));
-    let whole = Whole { sorter, sent, pipeline, remaining, rows: Rows::default(), merge_key: Vec::new() };
+    let sorter = (!is_sorted).then(|| Sorter::new(work.limit.map(|limit| limit as usize), criteria.context()));
+    let whole = Whole {
+        sorter,
+        is_limited: work.limit.is_some(),
+        sent,
+        pipeline,
+        remaining,
+        rows: Rows::default(),
+        merge_key: Vec::new(),
+    };
     let (selector, Whole { mut rows, .. }, _) = selector.run(source, &collection, snapshot, deadline, whole).await?;
     let examined = selector.examined;
     rows.resume = (!is_blocking).then(|| selector.resume());
@@ -116,6 +124,8 @@ impl Visitor for Stream {
 /// Sorts or groups every match.
 struct Whole {
     sorter: Option<Sorter>,
+    /// Few documents survive the sort, so the stages come after it. Otherwise they come first, and make it smaller.
+    is_limited: bool,
     /// The merge key up to which the router has the result already.
     sent: Option<Vec<u8>>,
     pipeline: Pipeline,
@@ -132,9 +142,12 @@ impl Visitor for Whole {
             if self.sent.as_ref().is_some_and(|sent| self.merge_key <= *sent) {
                 return Ok(ControlFlow::Continue(()));
             }
-            return sorter.push(&self.merge_key, found.document).map(ControlFlow::Continue);
+            let mut sort = |document: &RawDocument| sorter.push(&self.merge_key, document);
+            let pushed =
+                if self.is_limited { sort(found.document) } else { self.pipeline.push(found.document, &mut sort) };
+            return pushed.map(ControlFlow::Continue);
         }
-        self.pipeline.push(found.document, &mut |document| self.rows.push(Vec::new(), document.into()))?;
+        self.pipeline.push(found.document, &mut |document| self.rows.spool.push(&[], document))?;
         self.remaining = self.remaining.saturating_sub(1);
         let is_last = self.remaining == 0 || self.pipeline.is_satisfied();
         if is_last {
@@ -144,13 +157,13 @@ impl Visitor for Whole {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let sorted = self.sorter.take().map(Sorter::finish).unwrap_or_default();
-        if self.pipeline.is_empty() {
-            return sorted.into_iter().try_for_each(|(merge_key, document)| self.rows.push(merge_key, document));
+        let Whole { sorter, is_limited, pipeline, rows: Rows { spool, .. }, .. } = self;
+        if let Some(sorter) = sorter {
+            sorter.finish(&mut |merge_key, document| match is_limited {
+                true => pipeline.push(document, &mut |document| spool.push(merge_key, document)),
+                false => spool.push(merge_key, document),
+            })?;
         }
-        for (merge_key, document) in sorted {
-            self.pipeline.push(&document, &mut |document| self.rows.push(merge_key.clone(), document.into()))?;
-        }
-        self.pipeline.finish(&mut |document| self.rows.push(Vec::new(), document.into()))
+        pipeline.finish(&mut |document| spool.push(&[], document))
     }
 }

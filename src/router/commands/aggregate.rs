@@ -1,98 +1,79 @@
 //! `aggregate`, over a collection or over the documents that a first stage makes up.
 
-use shardine_query::{Context, Pipeline, SplitPipeline};
+use shardine_catalog::Namespace;
+use shardine_query::{Context, is_source};
 use shardine_wire::{Doc, Result, bail, error, fields};
 
 use super::Reply;
-use crate::router::arguments::Arguments;
+use crate::router::arguments::{Arguments, as_integer};
 use crate::router::call::Call;
-use crate::router::read::{Cursor, CursorOptions, GivenHint, Read};
-use crate::router::views::statistics;
+use crate::router::read::{Cursor, CursorOptions, GivenHint, Output, Read, WHOLE_DATABASE};
+use crate::router::write::Writing;
 
 pub struct Aggregation {
-    stages: Vec<Doc>,
-    hint: Option<GivenHint>,
-    context: Context,
+    /// Without the stage that writes, if there is one.
+    pub read: Read,
+    output: Option<Output>,
     /// `None` is allowed only in an explanation.
     cursor: Option<CursorOptions>,
     is_explained: bool,
+    bypasses_validation: bool,
 }
 
-pub fn parse_aggregate(call: &mut Call) -> Result<Aggregation> {
+pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
+    let is_on_database = as_integer(call.subject).is_some();
+    let namespace = match as_integer(call.subject) {
+        Some(1) => Namespace::new(call.common.database, WHOLE_DATABASE)?,
+        Some(_) => bail!(FailedToParse, "aggregate takes the name of a collection, or 1"),
+        None => call.namespace()?,
+    };
     let arguments = &mut call.arguments;
     let (stages, hint) = (arguments.required("pipeline", Arguments::documents)?, GivenHint::take_from(arguments)?);
-    let (cursor, is_explained) = (take_cursor(arguments)?, arguments.flag("explain")?);
-    arguments.allow(&["allowDiskUse", "bypassDocumentValidation"]);
-    let context = arguments.query_context(true)?;
+    let (cursor, is_explained) = (take_cursor(arguments)?, arguments.strict_flag("explain")?);
+    let bypasses_validation = arguments.flag("bypassDocumentValidation")?;
+    let mut context = arguments.query_context(true)?;
+    context.forbids_disk = arguments.strict_boolean("allowDiskUse")? == Some(false);
     arguments.finish_refusing(&["rawData"])?;
-    Ok(Aggregation { stages, hint, context, cursor, is_explained })
+
+    // Some stages are checked under the collation, which may be the collection's.
+    if let Some(collection) = call.router.routing.cached().collections.get(&namespace) {
+        context.inherit(&collection.spec.collation);
+    }
+    let plan = |stages: &[Doc], context: &Context| {
+        Read::of_stages(namespace.clone(), stages, hint.clone(), context.clone(), call.common.consistency.clone())
+    };
+    let mut read = plan(&stages, &context)?;
+    let output = stages.last().map(|last| Output::parse(last, &context)).transpose()?.flatten();
+    if output.is_some() {
+        read = plan(&stages[..stages.len() - 1], &context)?;
+    }
+    match stages.first().and_then(|first| fields(first).next()).map_or("", |(name, _)| name.as_str()) {
+        "$documents" if !is_on_database => bail!(InvalidNamespace, "$documents runs on a database, not a collection"),
+        first if is_on_database && !is_source(first) => bail!(InvalidNamespace, "this pipeline needs a collection"),
+        _ => Ok(Aggregation { read, output, cursor, is_explained, bypasses_validation }),
+    }
 }
 
 /// Reads `cursor: {batchSize}`.
 pub fn take_cursor(arguments: &mut Arguments) -> Result<Option<CursorOptions>> {
-    let Some(cursor) = arguments.document("cursor")? else { return Ok(None) };
-    let mut cursor = Arguments::new("cursor", &cursor);
-    let size = cursor.count("batchSize")?;
-    cursor.finish().map(|()| Some(CursorOptions::with_batch_size(size)))
-}
-
-impl Aggregation {
-    pub fn into_read(self, call: &Call) -> Result<Read> {
-        let plan = SplitPipeline::new(&self.stages, &self.context)?;
-        if call.subject.as_str().is_none() {
-            bail!(InvalidNamespace, "this pipeline needs a collection");
-        }
-        Ok(Read {
-            namespace: call.namespace()?,
-            plan,
-            hint: self.hint,
-            context: self.context,
-            consistency: call.common.consistency.clone(),
-        })
-    }
-
-    /// The documents of a first stage that takes no input.
-    async fn source(&self, call: &Call<'_>) -> Result<Option<Vec<Doc>>> {
-        let Some((stage, (name, options))) = self.stages.first().and_then(|stage| Some((stage, fields(stage).next()?)))
-        else {
-            return Ok(None);
-        };
-        let name = name.as_str();
-        if !matches!(name, "$collStats" | "$shardedDataDistribution" | "$listClusterCatalog") {
-            return Ok(None);
-        }
-        let options = options.as_document().filter(|_| fields(stage).count() == 1);
-        let options = stage.nested(options.ok_or_else(|| error!(FailedToParse, "{name} takes one document"))?);
-        let options = Arguments::new(name, &options);
-        let documents = match name {
-            "$collStats" => statistics::collection_stage(call.router, &call.namespace()?, options).await,
-            _ if call.subject.as_str().is_some() => {
-                bail!(InvalidNamespace, "{name} runs on a database, not a collection")
-            }
-            "$listClusterCatalog" => {
-                statistics::cluster_catalog_stage(call.router, call.common.database, options).await
-            }
-            _ if call.common.database != "admin" => bail!(6789102, "{name} runs on the admin database"),
-            _ => statistics::distribution_stage(call.router, options).await,
-        };
-        documents.map(Some)
-    }
+    arguments.nested("cursor", |cursor| cursor.count("batchSize").map(CursorOptions::with_batch_size))
 }
 
 pub async fn aggregate(mut call: Call<'_>) -> Reply {
-    let aggregation = parse_aggregate(&mut call)?;
-    if aggregation.is_explained {
-        return Box::pin(super::explain::explain_aggregation(&call, aggregation.into_read(&call)?, false)).await;
+    let Aggregation { read, output, cursor, is_explained, bypasses_validation } = parse_aggregate(&mut call)?;
+    let target = output.as_ref().map(|output| output.target(&read.namespace)).transpose()?;
+    if is_explained {
+        return Box::pin(super::explain::explain_aggregation(&call, read, false)).await;
     }
-    let options = aggregation.cursor.ok_or_else(|| error!(FailedToParse, "aggregate needs the 'cursor' option"))?;
-    let cursor = match Box::pin(aggregation.source(&call)).await? {
-        Some(documents) => {
-            Cursor::over(documents, Pipeline::from_client(&aggregation.stages[1..], &aggregation.context)?)?
-        }
-        None => {
-            aggregation.into_read(&call)?.open(call.router, options.first_batch, call.common.deadline, None).await?
+    let options = cursor.ok_or_else(|| error!(FailedToParse, "aggregate needs the 'cursor' option"))?;
+    let cursor = match output.zip(target) {
+        None => read.open(call.router, options.first_batch, call.common.deadline, None).await?,
+        Some((output, target)) => {
+            let mut writing = Writing::new(call.router, target, call.common.deadline);
+            writing.bypasses_validation = bypasses_validation;
+            Box::pin(output.write(&read.clone().resolved(call.router).await?, &mut writing)).await?;
+            Cursor::default()
         }
     };
-    let namespace = format!("{}.{}", call.common.database, call.subject.as_str().unwrap_or("$cmd.aggregate"));
-    call.router.cursors.open(&namespace, cursor, options, &call.common).await
+    call.router.cursors.open(read.namespace.as_str(), cursor, options, &call.common).await
 }

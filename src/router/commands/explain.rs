@@ -37,7 +37,7 @@ pub async fn explain(mut outer: Call<'_>) -> Reply {
 
     let (read, is_write) = match name.as_str() {
         "aggregate" => {
-            let read = aggregate::parse_aggregate(&mut call)?.into_read(&call)?;
+            let read = aggregate::parse_aggregate(&mut call)?.read;
             return explain_aggregation(&call, read, executes).await;
         }
         "find" => (find::parse_find(&mut call)?.0, false),
@@ -110,15 +110,9 @@ fn signed(mut reply: RawDocumentBuf, call: &Call) -> RawDocumentBuf {
 /// The read that finds a write's documents.
 fn selecting(task: Task, call: &Call) -> Result<Read> {
     task.error.map_or(Ok(()), Err)?;
-    let (selection, limit) = (task.statement.selection, (!task.statement.multi).then_some(1));
-    let plan = SplitPipeline::find(selection.filter, selection.sort, None, 0, limit, &selection.context)?;
-    Ok(Read {
-        namespace: call.namespace()?,
-        plan,
-        hint: task.hint,
-        context: selection.context,
-        consistency: Default::default(),
-    })
+    let (mut selection, limit) = (task.statement.selection, (!task.statement.multi).then_some(1));
+    let plan = SplitPipeline::find(selection.filter, selection.sort, None, 0, limit, &mut selection.context)?;
+    Ok(Read::new(call.namespace()?, plan, task.hint, selection.context, Default::default()))
 }
 
 fn figures(mut document: RawDocumentBuf, returned: u64, examined: Examined) -> RawDocumentBuf {

@@ -24,16 +24,12 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
     let has_timeout = !arguments.flag("noCursorTimeout")?;
     let consistency =
         Consistency { allows_partial: arguments.flag("allowPartialResults")?, ..call.common.consistency.clone() };
-    arguments.allow(&["allowDiskUse", "oplogReplay"]);
-    let context = arguments.query_context(true)?;
+    arguments.allow(&["oplogReplay"]);
+    let mut context = arguments.query_context(true)?;
+    context.forbids_disk = arguments.strict_boolean("allowDiskUse")? == Some(false);
     arguments.finish_refusing(&["min", "max", "returnKey", "showRecordId", "tailable", "awaitData", "rawData"])?;
-    let read = Read {
-        namespace,
-        plan: SplitPipeline::find(filter, sort, projection, skip, limit, &context)?,
-        hint,
-        context,
-        consistency,
-    };
+    let plan = SplitPipeline::find(filter, sort, projection, skip, limit, &mut context)?;
+    let read = Read::new(namespace, plan, hint, context, consistency);
     Ok((read, CursorOptions { is_single_batch, has_timeout, ..CursorOptions::with_batch_size(batch_size) }))
 }
 
@@ -53,9 +49,10 @@ pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
     arguments.allow(&["fields"]);
     let context = arguments.query_context(false)?;
     arguments.finish_refusing(&["rawData"])?;
-    let (shard_stages, router_stages) = Default::default();
-    let plan = SplitPipeline { filter, sort: None, limit, shard_stages, router_stages, counts_only: true };
-    Ok((Read { namespace, plan, hint, context, consistency: call.common.consistency.clone() }, skip))
+    Ok((
+        Read::new(namespace, SplitPipeline::count(filter, limit), hint, context, call.common.consistency.clone()),
+        skip,
+    ))
 }
 
 pub async fn count(mut call: Call<'_>) -> Reply {
@@ -72,15 +69,10 @@ pub fn parse_distinct(call: &mut Call) -> Result<Read> {
     let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
     let (path, filter) = (arguments.required("key", Arguments::text)?, arguments.document("query")?);
     let hint = GivenHint::take_from(arguments)?;
-    let context = arguments.query_context(false)?;
+    let mut context = arguments.query_context(false)?;
     arguments.finish_refusing(&["rawData"])?;
-    Ok(Read {
-        namespace,
-        plan: SplitPipeline::distinct(filter.unwrap_or_default(), path)?,
-        hint,
-        context,
-        consistency: call.common.consistency.clone(),
-    })
+    let plan = SplitPipeline::distinct(filter.unwrap_or_default(), path, &mut context)?;
+    Ok(Read::new(namespace, plan, hint, context, call.common.consistency.clone()))
 }
 
 pub async fn distinct(mut call: Call<'_>) -> Reply {

@@ -39,6 +39,8 @@ pub struct Shared {
     consistency: Consistency,
     /// A shard was down, and its part is left out.
     is_partial: AtomicBool,
+    /// The shards send keys to merge by: there is a sort, or a filter that implies one.
+    is_sorted: AtomicBool,
     tally: Option<Tally>,
 }
 
@@ -116,13 +118,21 @@ impl Gather {
     /// The next document, if it is here. Otherwise [`Gather::refill`] must come first.
     #[inline]
     pub fn next(&mut self) -> Option<Doc> {
+        self.first_stream()?.advance().map(|(_, document)| document)
+    }
+
+    pub fn has_next(&mut self) -> bool {
+        self.first_stream().is_some_and(|stream| stream.head.is_some())
+    }
+
+    #[inline]
+    fn first_stream(&mut self) -> Option<&mut Stream> {
         let mut live = self.streams.iter_mut().filter(|stream| !stream.is_exhausted());
         // A stream with no head comes first in a sort, since its next document might.
-        let first = match self.query.work.selection.sort {
-            Some(_) => live.min_by(|a, b| a.merge_key().cmp(&b.merge_key())),
-            None => live.next(),
-        };
-        first?.advance().map(|(_, document)| document)
+        match self.query.is_sorted.load(Relaxed) {
+            true => live.min_by(|a, b| a.merge_key().cmp(&b.merge_key())),
+            false => live.next(),
+        }
     }
 
     /// Waits for the batch that [`Gather::next`] lacks. Every shard is kept one batch ahead meanwhile.
@@ -133,7 +143,7 @@ impl Gather {
         self.streams.retain(|stream| !stream.is_exhausted());
         self.batch_documents = self.batch_documents.saturating_mul(2).max(wanted);
         self.fetch_ahead(deadline);
-        if is_whole && self.query.work.selection.sort.is_none() && !self.streams.is_empty() {
+        if is_whole && !self.query.is_sorted.load(Relaxed) && !self.streams.is_empty() {
             self.streams.rotate_left(1);
             if self.streams[0].head.is_some() {
                 return Ok(());
@@ -173,7 +183,8 @@ impl Part {
 
 impl Shared {
     pub fn new(router: Arc<Router>, work: Work, consistency: Consistency, tally: Option<Tally>) -> Arc<Shared> {
-        Arc::new(Shared { router, work, consistency, is_partial: AtomicBool::new(false), tally })
+        let (is_partial, is_sorted) = Default::default();
+        Arc::new(Shared { router, work, consistency, is_partial, is_sorted, tally })
     }
 
     /// One stream for each part, or more where its chunks have gone separate ways.
@@ -255,6 +266,7 @@ impl Shared {
             *returned += batch.documents.clone().count() as u64;
             *examined = *examined + batch.examined;
         }
+        self.is_sorted.fetch_or(!batch.merge_keys.is_empty(), Relaxed);
         let rest = match (batch.next, part) {
             (Next::Resume(resume), Some(part)) => Rest::Resumable(Part { resume: Some(resume), ..part }),
             (Next::Held(id, resume), part) => {

@@ -125,6 +125,9 @@ impl Parser<'_> {
         if let Some(distance) = self.variables.iter().rev().position(|variable| variable == name) {
             return Ok(Node::Variable(distance, path.map(Into::into)));
         }
+        if self.context.declares(name) {
+            return Ok(Node::Variable(usize::MAX, path.map(Into::into)));
+        }
         if let Some(value) = self.context.variable(name) {
             let value = if let Some(path) = path { super::read_within(value.get(), path)? } else { value.get().into() };
             return Ok(Node::Constant(value.into_owned()));

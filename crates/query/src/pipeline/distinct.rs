@@ -35,7 +35,11 @@ impl Stage for PathValues {
 }
 
 /// Digits pick an item of an array, a name goes on into each of its documents, and a last array gives its items.
-fn for_each_value(document: &RawDocument, path: &str, visit: &mut dyn FnMut(RawBsonRef) -> Result<()>) -> Result<()> {
+pub(super) fn for_each_value(
+    document: &RawDocument,
+    path: &str,
+    visit: &mut dyn FnMut(RawBsonRef) -> Result<()>,
+) -> Result<()> {
     match follow(document, path) {
         Reached::Missing => Ok(()),
         Reached::Value(value) => visit(value),

@@ -8,7 +8,8 @@ use foldhash::{HashMap, HashSet};
 use shardine_wire::{Result, bail, error, fields};
 
 use super::accumulator::{Accumulator, State, malformed_partial};
-use super::{Sink, Stage, check_memory};
+use super::spill::{Allowance, Runs};
+use super::{Sink, Stage};
 use crate::expression::Value;
 use crate::expression::builder::Builder;
 use crate::{Collation, Context, Expression, as_i64, is_number, lookup};
@@ -29,6 +30,9 @@ pub(super) struct Group {
     id: Expression,
     accumulators: Vec<(Box<str>, Accumulator)>,
     table: Table,
+    allowance: Allowance,
+    /// Partial groups by the key of their `_id`, from each time that the table was full.
+    spilled: Runs,
 }
 
 #[derive(Default)]
@@ -55,7 +59,12 @@ impl Group {
             }
         }
         let id = id.ok_or_else(|| error!(15955, "$group needs an _id"))?;
-        Ok(Group { phase, id, accumulators, table: Table { collation: context.collation.clone(), ..Table::default() } })
+        let table = Table { collation: context.collation.clone(), ..Table::default() };
+        Ok(Group { phase, id, accumulators, table, allowance: Allowance::of(context), spilled: Runs::default() })
+    }
+
+    fn spill(&mut self) -> Result<()> {
+        self.spilled.add(|run| self.table.drain(&self.accumulators, (true, true), run))
     }
 
     /// Whether the number of its inputs is all that it needs.
@@ -78,7 +87,7 @@ fn parse_id(value: RawBsonRef, context: &Context) -> Result<Expression> {
     Expression::parse(value, context).map(Expression::with_lone_field_never_missing)
 }
 
-fn parse_field(name: &str, value: RawBsonRef, context: &Context) -> Result<Accumulator> {
+pub(super) fn parse_field(name: &str, value: RawBsonRef, context: &Context) -> Result<Accumulator> {
     let mut operators = value.as_document().into_iter().flat_map(fields);
     let Some((operator, argument)) = operators.next().filter(|(operator, _)| operator.as_str().starts_with('$')) else {
         bail!(40234, "the field '{name}' of $group must be an accumulator");
@@ -111,8 +120,35 @@ impl Table {
             self.bytes -= state.heap_bytes();
             let outcome = step(accumulator, state);
             self.bytes += state.heap_bytes();
-            outcome.and_then(|()| check_memory("grouping", self.bytes))?;
+            outcome?;
         }
+        Ok(())
+    }
+
+    fn merge(&mut self, partial: &RawDocument, accumulators: &[(Box<str>, Accumulator)]) -> Result<()> {
+        let mut values = fields(partial).map(|(_, value)| value);
+        let mut next = || values.next().ok_or_else(malformed_partial);
+        self.update(next()?, accumulators, |accumulator, state| accumulator.merge(state, next()?))
+    }
+
+    /// Empties the table, and visits each group with the key of its `_id`, in their order if `is_sorted`.
+    fn drain(
+        &mut self,
+        accumulators: &[(Box<str>, Accumulator)],
+        (is_partial, is_sorted): (bool, bool),
+        visit: &mut dyn FnMut(&[u8], &RawDocument) -> Result<()>,
+    ) -> Result<()> {
+        let (mut groups, mut out): (Vec<_>, _) = (self.positions.drain().collect(), Builder::default());
+        if is_sorted {
+            groups.sort_unstable();
+        }
+        for (key, position) in groups {
+            let (id, states) = (self.ids[position].or_null(), &self.states[span(position, accumulators.len())]);
+            visit(&key, write_group(id, accumulators, states, is_partial, &mut out)?)?;
+        }
+        self.ids.clear();
+        self.states.clear();
+        self.bytes = 0;
         Ok(())
     }
 
@@ -130,25 +166,37 @@ impl Table {
     }
 }
 
+pub(super) fn write_group<'o>(
+    id: RawBsonRef,
+    accumulators: &[(Box<str>, Accumulator)],
+    states: &[State],
+    is_partial: bool,
+    out: &'o mut Builder,
+) -> Result<&'o RawDocument> {
+    out.clear();
+    out.append("_id", id)?;
+    for ((name, accumulator), state) in accumulators.iter().zip(states) {
+        out.append_value(&**name, &if is_partial { state.partial() } else { accumulator.result(state) }?)?;
+    }
+    out.check_depth()?;
+    Ok(out.finish())
+}
+
 #[inline]
 fn span(position: usize, width: usize) -> Range<usize> {
     position * width..(position + 1) * width
 }
 
 impl Stage for Group {
-    fn push(&mut self, document: &RawDocument, _: &mut Sink) -> Result<()> {
-        let Group { phase, id, accumulators, table } = self;
+    fn push(&mut self, document: &RawDocument, sink: &mut Sink) -> Result<()> {
+        let Group { phase, id, accumulators, table, .. } = self;
         match phase {
             Phase::Whole | Phase::Partial => {
                 table.update(id.evaluate(document)?.or_null(), accumulators, |accumulator, state| {
                     accumulator.add(state, document)
                 })?;
             }
-            Phase::Merge => {
-                let mut values = fields(document).map(|(_, value)| value);
-                let mut next = || values.next().ok_or_else(malformed_partial);
-                table.update(next()?, accumulators, |accumulator, state| accumulator.merge(state, next()?))?;
-            }
+            Phase::Merge => table.merge(document, accumulators)?,
             Phase::MergeCounts => match lookup(document, "n").and_then(as_i64).ok_or_else(malformed_partial)? {
                 0 => {}
                 n => table.update(id.evaluate(document)?.or_null(), accumulators, |accumulator, state| {
@@ -156,28 +204,29 @@ impl Stage for Group {
                 })?,
             },
         }
-        check_memory("grouping", table.bytes)
+        if table.bytes <= self.allowance.bytes {
+            return Ok(());
+        }
+        self.allowance.check_disk("grouping")?;
+        // A shard may send a group in any number of parts.
+        if self.phase == Phase::Partial { self.finish(sink) } else { self.spill() }
     }
 
     fn finish(&mut self, sink: &mut Sink) -> Result<()> {
-        let table = std::mem::take(&mut self.table);
-        let mut groups: Vec<_> = table.positions.into_iter().collect();
-        if self.phase != Phase::Partial {
-            groups.sort_unstable();
+        let (is_partial, mut send) = (self.phase == Phase::Partial, |_: &[u8], group: &RawDocument| sink(group));
+        if !self.spilled.is_empty() {
+            self.spill()?;
+            self.table.positions.shrink_to_fit();
+            let Group { accumulators, table, spilled, .. } = self;
+            std::mem::take(spilled).merge(&mut |key, partial| {
+                if key != table.key {
+                    table.drain(accumulators, (false, false), &mut send)?;
+                }
+                table.merge(partial, accumulators)?;
+                super::check_memory("one group", table.bytes)
+            })?;
         }
-        let mut out = Builder::default();
-        for (_, position) in groups {
-            out.clear();
-            out.append_value("_id", &table.ids[position])?;
-            let states = &table.states[span(position, self.accumulators.len())];
-            for ((name, accumulator), state) in self.accumulators.iter().zip(states) {
-                let value = if self.phase == Phase::Partial { state.partial() } else { accumulator.result(state) };
-                out.append_value(&**name, &value?)?;
-            }
-            out.check_depth()?;
-            sink(out.finish())?;
-        }
-        Ok(())
+        self.table.drain(&self.accumulators, (is_partial, !is_partial), &mut send)
     }
 
     fn is_blocking(&self) -> bool {

@@ -2,13 +2,21 @@
 //! what it keeps. [`SplitPipeline`] divides a pipeline between the shards and the router.
 
 mod accumulator;
+mod bucket_auto;
+mod client;
+mod dependencies;
 mod distinct;
 mod geo_near;
+mod granularity;
 mod group;
+mod optimize;
 mod parse;
+mod redact;
+pub mod remote;
 mod reshape;
 mod series;
-mod sorter;
+mod shorthand;
+mod spill;
 mod split;
 mod stages;
 mod unwind;
@@ -16,12 +24,14 @@ mod unwind;
 use bson::raw::RawDocument;
 use shardine_wire::{Doc, Result, bail};
 
+pub use self::client::{check_view, is_source, listed_documents};
+pub use self::dependencies::fields_needed;
 pub use self::reshape::Transform;
-pub use self::sorter::Sorter;
+pub use self::spill::{Sorter, Spool};
 pub use self::split::SplitPipeline;
 use crate::Context;
 
-/// What one stage may hold. Nothing spills to disk, so this is five times what MongoDB holds before it does.
+/// What a stage that cannot spill may hold.
 const STAGE_BYTES_MAX: usize = 512 * 1024 * 1024;
 
 /// Where a stage sends its output.
@@ -44,19 +54,20 @@ trait Stage: Send {
     }
 }
 
+#[derive(Default)]
 pub struct Pipeline {
     stages: Vec<Box<dyn Stage>>,
 }
 
 impl Pipeline {
-    /// Compiles stages that come from a [`SplitPipeline`] or from our own code, so internal ones are allowed.
+    /// Compiles stages that come from a [`SplitPipeline`] or from our own code: internal ones, but no shorthand.
     pub fn new(stages: &[Doc], context: &Context) -> Result<Pipeline> {
-        Ok(Pipeline { stages: parse::compile(&parse::expand(stages, context)?, context)? })
+        Ok(Pipeline { stages: parse::compile(stages, context)? })
     }
 
-    /// Compiles stages as a client wrote them, to run in one place.
+    /// Compiles stages as a client wrote them, none of which reads or writes another collection.
     pub fn from_client(stages: &[Doc], context: &Context) -> Result<Pipeline> {
-        Pipeline::new(&parse::client_stages(stages, context)?, context)
+        Pipeline::new(&client::accept(stages, context)?, context)
     }
 
     #[inline]
@@ -108,7 +119,7 @@ fn check_memory(activity: &str, bytes: usize) -> Result<()> {
     if bytes > STAGE_BYTES_MAX {
         bail!(
             QueryExceededMemoryLimitNoDiskUseAllowed,
-            "{activity} needs more than {} MB of memory, and Shardine does not spill to disk",
+            "{activity} needs more than {} MB of memory",
             STAGE_BYTES_MAX >> 20
         );
     }

@@ -3,11 +3,12 @@
 use bson::raw::{RawArray, RawBsonRef, RawDocument, RawDocumentBuf};
 use shardine_wire::{Doc, Result, bail, error, fields, items};
 
-use super::parse::{self, is_unsupported};
+use super::client::needs_more_than_input;
+use super::parse;
 use super::{Sink, Stage};
 use crate::expression::builder::Builder;
 use crate::projection::{self, tree::Tree};
-use crate::{Context, Expression, Filter, Pipeline, Projection, lookup, type_name};
+use crate::{Context, Expression, Filter, Pipeline, Projection, lookup, metadata, type_name};
 
 #[derive(Debug)]
 pub(super) enum Reshape {
@@ -67,12 +68,13 @@ fn new_root(argument: RawBsonRef<'_>) -> Result<RawBsonRef<'_>> {
 
 pub(super) struct ReshapeStage {
     reshape: Reshape,
+    keeps_metadata: bool,
     out: Builder,
 }
 
 impl ReshapeStage {
-    pub fn new(reshape: Reshape) -> ReshapeStage {
-        ReshapeStage { reshape, out: Builder::default() }
+    pub fn new(reshape: Reshape, context: &Context) -> ReshapeStage {
+        ReshapeStage { reshape, keeps_metadata: context.keeps_metadata, out: Builder::default() }
     }
 }
 
@@ -80,7 +82,10 @@ impl Stage for ReshapeStage {
     fn push(&mut self, document: &RawDocument, sink: &mut Sink) -> Result<()> {
         self.out.clear();
         self.reshape.write(document, &mut self.out)?;
-        sink(self.out.finish())
+        match self.keeps_metadata.then(|| metadata::of(document)).flatten() {
+            Some(kept) => sink(&metadata::attached(self.out.finish(), kept)),
+            None => sink(self.out.finish()),
+        }
     }
 
     fn is_blocking(&self) -> bool {
@@ -99,7 +104,7 @@ impl Transform {
             let (name, argument) = parse::parts(stage)?;
             Reshape::parse(name, argument, context).unwrap_or_else(|| {
                 // A stage that is unknown or malformed is reported as that.
-                if !is_unsupported(name) {
+                if !needs_more_than_input(name) {
                     Pipeline::from_client(&[Doc::from(stage)], context)?;
                 }
                 bail!(InvalidOptions, "an update cannot use the stage {name}")

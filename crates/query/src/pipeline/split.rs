@@ -1,18 +1,21 @@
 //! Divides a read between the shards and the router.
 
-use bson::raw::{RawArrayBuf, RawBsonRef, RawDocument};
+use bson::raw::{RawBsonRef, RawDocument};
 use bson::rawdoc;
 use shardine_wire::{Doc, Result, bail};
 
+use super::client::{self, has_operator, is_source};
 use super::group::{Group, Phase};
+use super::optimize::{all_of, name_of, narrowing, optimize};
 use super::parse::{
-    self, FIND_PROJECTION, MERGE_COUNTS, MERGE_GROUP, PARTIAL_GROUP, PARTIAL_SAMPLE, PATH_VALUES, input_needed, parts,
-    stage,
+    FIND_PROJECTION, MERGE_COUNTS, MERGE_GROUP, PARTIAL_GROUP, PARTIAL_SAMPLE, PATH_VALUES, counted, input_needed,
+    parts, stage,
 };
 use super::reshape::Reshape;
+use super::shorthand;
 use super::stages::Sample;
 use crate::expression::builder::Builder;
-use crate::{Context, Projection, Sort};
+use crate::{Context, Projection, Sort, metadata};
 
 /// Each shard selects by `filter`, in `sort` order, at most `limit` documents, and runs `shard_stages` over them. The
 /// router merges the shards' streams and runs `router_stages`. A shard may do its part in any number of pieces.
@@ -26,39 +29,109 @@ pub struct SplitPipeline {
     pub router_stages: Vec<Doc>,
     /// If set, `shard_stages` is empty and shards send not documents but their number, as any number of `{n}`.
     pub counts_only: bool,
+    /// A first stage that makes its own documents. No shard is asked then.
+    pub source: Option<Doc>,
+    /// The stages that were split, if the read began as stages.
+    whole: Vec<Doc>,
 }
 
 impl SplitPipeline {
-    /// Splits a client's `aggregate`.
-    pub fn new(stages: &[Doc], context: &Context) -> Result<SplitPipeline> {
-        let stages = parse::client_stages(stages, context)?;
-        parse::compile(&stages, context)?;
+    /// Splits a client's `aggregate`, and notes in `context` whether it needs metadata.
+    pub fn new(stages: &[Doc], context: &mut Context) -> Result<SplitPipeline> {
+        SplitPipeline::of(client::accept(stages, context)?, context)
+    }
+
+    /// The same read of what a view's stages give.
+    pub fn behind(&self, view: &[Doc], context: &mut Context) -> Result<SplitPipeline> {
+        let mut stages = client::accept(view, context)?;
+        stages.extend(self.undivided()?.into_iter().filter(|stage| name_of(stage) != metadata::DETACH));
+        SplitPipeline::of(stages, context)
+    }
+
+    /// Stages that give the same result in one place, from the documents of the collection or of the source.
+    pub fn in_one_place(&self) -> Result<Vec<Doc>> {
+        let mut stages = Vec::new();
+        stages.extend((!self.filter.is_empty()).then(|| stage("$match", &self.filter)).transpose()?);
+        stages.extend(self.sort.as_ref().map(|sort| stage("$sort", sort)).transpose()?);
+        stages.extend(self.limit.map(|limit| counted("$limit", limit)).transpose()?);
+        stages.extend(self.counts_only.then(|| shorthand::count("n".into())).transpose()?.into_iter().flatten());
+        Ok([&stages[..], &self.shard_stages, &self.router_stages].concat())
+    }
+
+    fn undivided(&self) -> Result<Vec<Doc>> {
+        if self.whole.is_empty() { self.in_one_place() } else { Ok(self.whole.clone()) }
+    }
+
+    fn of(whole: Vec<Doc>, context: &mut Context) -> Result<SplitPipeline> {
         let mut split = SplitPipeline::default();
-        let rest = split.take_selection(&stages)?;
-        split.limit = input_needed(rest);
-        let is_stateless = |name| matches!(name, "$match" | "$unwind") || Reshape::NAMES.contains(&name);
-        let count = rest.iter().take_while(|stage| parts(stage).is_ok_and(|(name, _)| is_stateless(name))).count();
-        let (stateless, rest) = rest.split_at(count);
-        split.shard_stages = stateless.to_vec();
-        if let Some((first, following)) = rest.split_first() {
-            split.divide(first, following, context)?;
-            split.router_stages.extend_from_slice(following);
+        let stages = optimize(whole.clone())?;
+        match stages.split_first() {
+            Some((first, rest)) if is_source(name_of(first)) => {
+                (split.source, split.router_stages) = (Some(first.clone()), rest.to_vec());
+            }
+            _ => split.share(&stages, context)?,
         }
-        Ok(split)
+        let is_text = |stage: &Doc| matches!(parts(stage), Ok(("$match", RawBsonRef::Document(filter))) if has_operator(filter, &["$text"]));
+        if whole.iter().skip_while(|stage| name_of(stage) == "$match").any(is_text) {
+            bail!(17313, "a $match with $text must come first");
+        }
+        // A nested pipeline has metadata of its own.
+        let readers = whole.iter().filter(|stage| !matches!(name_of(stage), "$lookup" | "$unionWith"));
+        split.keep_metadata_for(readers, context)?;
+        Ok(SplitPipeline { whole, ..split })
+    }
+
+    fn keep_metadata_for<'a>(&mut self, readers: impl Iterator<Item = &'a Doc>, context: &mut Context) -> Result<()> {
+        context.keeps_metadata = false;
+        for reader in readers.filter(|reader| metadata::is_mentioned(reader)) {
+            metadata::check_available(reader, &self.filter)?;
+            context.keeps_metadata = true;
+        }
+        self.router_stages.extend(context.keeps_metadata.then(|| stage(metadata::DETACH, true)).transpose()?);
+        Ok(())
+    }
+
+    fn share(&mut self, stages: &[Doc], context: &Context) -> Result<()> {
+        let all = self.take_selection(stages)?;
+        self.limit = input_needed(all);
+        let is_stateless = |name| {
+            matches!(name, "$match" | "$unwind" | "$redact" | PATH_VALUES | FIND_PROJECTION)
+                || Reshape::NAMES.contains(&name)
+        };
+        let (stateless, rest) = all.split_at(all.iter().take_while(|stage| is_stateless(name_of(stage))).count());
+        self.shard_stages = stateless.to_vec();
+        if let Some((first, following)) = rest.split_first() {
+            self.divide(first, following, context)?;
+            self.router_stages.extend_from_slice(following);
+        }
+        // These read a document in place, and pass on no more of it than they must.
+        let is_frugal = |name| {
+            matches!(name, "$project" | "$replaceRoot" | "$replaceWith" | FIND_PROJECTION | PATH_VALUES | PARTIAL_GROUP)
+        };
+        if !self.counts_only
+            && self.shard_stages.first().is_none_or(|first| !is_frugal(name_of(first)))
+            && let Some(narrowing) = narrowing(all)?
+        {
+            self.shard_stages.insert(0, narrowing);
+        }
+        Ok(())
+    }
+
+    /// The result is any number of `{n}`, whose sum may be over the limit.
+    pub fn count(filter: Doc, limit: Option<u64>) -> SplitPipeline {
+        SplitPipeline { filter, limit, counts_only: true, ..SplitPipeline::default() }
     }
 
     /// The result is one `{v: value}` for each distinct value, in order.
-    pub fn distinct(filter: Doc, path: &str) -> Result<SplitPipeline> {
+    pub fn distinct(filter: Doc, path: &str, context: &mut Context) -> Result<SplitPipeline> {
         if path.contains('\0') {
             bail!(31032, "the key of distinct cannot have a NUL");
         }
-        let group = rawdoc! {"_id": "$v"};
-        Ok(SplitPipeline {
-            filter,
-            shard_stages: vec![stage(PATH_VALUES, path)?, stage(PARTIAL_GROUP, &*group)?],
-            router_stages: vec![stage(MERGE_GROUP, &*group)?, rawdoc! {"$replaceWith": {"v": "$_id"}}.into()],
-            ..SplitPipeline::default()
-        })
+        let (group, value) = (rawdoc! {"$group": {"_id": "$v"}}, rawdoc! {"$replaceWith": {"v": "$_id"}});
+        SplitPipeline::of(
+            vec![stage("$match", &filter)?, stage(PATH_VALUES, path)?, group.into(), value.into()],
+            context,
+        )
     }
 
     /// An empty sort or projection, or a limit of zero, is none. Checking the filter is left to the caller.
@@ -68,13 +141,13 @@ impl SplitPipeline {
         projection: Option<Doc>,
         skip: u64,
         limit: Option<u64>,
-        context: &Context,
+        context: &mut Context,
     ) -> Result<SplitPipeline> {
         let sort = sort.filter(|sort| !sort.is_empty());
         sort.as_deref().map(|sort| Sort::parse(sort, context)).transpose()?;
         let mut split = SplitPipeline { filter, sort, ..SplitPipeline::default() };
-        if let Some(projection) = projection.filter(|projection| !projection.is_empty()) {
-            split.shard_stages.push(find_projection(&projection, &split.filter, context)?);
+        if let Some(projection) = projection.as_ref().filter(|projection| !projection.is_empty()) {
+            split.shard_stages.push(find_projection(projection, &split.filter, context)?);
         }
         if skip > 0 {
             split.router_stages.push(counted("$skip", skip)?);
@@ -83,6 +156,7 @@ impl SplitPipeline {
             split.limit = Some(skip.saturating_add(limit));
             split.router_stages.push(counted("$limit", limit)?);
         }
+        split.keep_metadata_for(split.sort.clone().iter().chain(&projection), context)?;
         Ok(split)
     }
 
@@ -98,13 +172,7 @@ impl SplitPipeline {
             }
             stages = rest;
         }
-        self.filter = if filters.len() > 1 {
-            let mut clauses = RawArrayBuf::new();
-            filters.iter().for_each(|filter| clauses.push(RawBsonRef::Document(filter)));
-            stage("$and", &*clauses)?
-        } else {
-            filters.pop().unwrap_or_default()
-        };
+        self.filter = all_of(filters)?;
         Ok(stages)
     }
 
@@ -129,7 +197,7 @@ impl SplitPipeline {
                 self.shard_stages.push(stage(PARTIAL_SAMPLE, argument)?);
                 self.router_stages = vec![
                     rawdoc! {"$sort": {"rank": 1}}.into(),
-                    counted("$limit", Sample::parse(argument, true)?.size as u64)?,
+                    counted("$limit", Sample::parse(argument, true, context)?.size as u64)?,
                     stage("$replaceWith", "$document")?,
                 ];
             }
@@ -150,8 +218,4 @@ fn find_projection(projection: &RawDocument, filter: &RawDocument, context: &Con
         argument.append("filter", filter.into())?;
     }
     stage(FIND_PROJECTION, argument.finish())
-}
-
-fn counted(name: &str, count: u64) -> Result<Doc> {
-    stage(name, i64::try_from(count).unwrap_or(i64::MAX))
 }

@@ -5,7 +5,7 @@ use shardine_wire::{Result, bail, error, fields};
 
 use super::{Sink, Sorter, Stage};
 use crate::expression::builder::Builder;
-use crate::{Context, Filter, Number, Sort};
+use crate::{Context, Filter, Number, Sort, metadata};
 
 pub(super) struct Match(Filter);
 
@@ -19,6 +19,18 @@ impl Match {
 impl Stage for Match {
     fn push(&mut self, document: &RawDocument, sink: &mut Sink) -> Result<()> {
         if self.0.matches(document)? { sink(document) } else { Ok(()) }
+    }
+
+    fn is_blocking(&self) -> bool {
+        false
+    }
+}
+
+pub(super) struct Detach;
+
+impl Stage for Detach {
+    fn push(&mut self, document: &RawDocument, sink: &mut Sink) -> Result<()> {
+        sink(&metadata::detached(document))
     }
 
     fn is_blocking(&self) -> bool {
@@ -72,7 +84,7 @@ impl SortStage {
         if specification.is_empty() {
             bail!(15976, "$sort needs at least one field");
         }
-        let sorter = Sorter::new(limit.and_then(|limit| limit.try_into().ok()));
+        let sorter = Sorter::new(limit.and_then(|limit| limit.try_into().ok()), context);
         Ok(SortStage { sort: Sort::parse(specification, context)?, sorter, key: Vec::new() })
     }
 }
@@ -85,7 +97,7 @@ impl Stage for SortStage {
     }
 
     fn finish(&mut self, sink: &mut Sink) -> Result<()> {
-        std::mem::take(&mut self.sorter).finish().into_iter().try_for_each(|(_, document)| sink(&document))
+        self.sorter.finish(&mut |_, document| sink(document))
     }
 
     fn is_blocking(&self) -> bool {
@@ -102,7 +114,7 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn parse(argument: RawBsonRef, is_partial: bool) -> Result<Sample> {
+    pub fn parse(argument: RawBsonRef, is_partial: bool, context: &Context) -> Result<Sample> {
         let mut size = None;
         for (name, value) in fields(argument.as_document().ok_or_else(|| error!(28745, "$sample takes a document"))?) {
             match (name.as_str(), Number::of(value).map(|number| number.to_f64() as usize)) {
@@ -113,7 +125,7 @@ impl Sample {
             }
         }
         let size = size.ok_or_else(|| error!(28749, "$sample needs 'size'"))?;
-        Ok(Sample { size, sorter: Sorter::new(Some(size)), is_partial })
+        Ok(Sample { size, sorter: Sorter::new(Some(size), context), is_partial })
     }
 }
 
@@ -124,13 +136,13 @@ impl Stage for Sample {
 
     fn finish(&mut self, sink: &mut Sink) -> Result<()> {
         let mut ranked = Builder::default();
-        std::mem::take(&mut self.sorter).finish().into_iter().try_for_each(|(key, document)| {
+        self.sorter.finish(&mut |key, document| {
             if !self.is_partial {
-                return sink(&document);
+                return sink(document);
             }
             ranked.clear();
             ranked.append("rank", key.iter().fold(0, |rank, byte| rank << 8 | i64::from(*byte)).into())?;
-            ranked.append("document", RawBsonRef::Document(&document))?;
+            ranked.append("document", document.into())?;
             sink(ranked.finish())
         })
     }

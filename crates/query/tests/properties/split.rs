@@ -14,8 +14,12 @@ fn an_aggregation_does_not_depend_on_the_shards() {
         let mut generator = Generator::new(seed);
         let stages: Vec<Doc> = generator.several(0, 4, |generator| raw(&stage(generator)).into());
         let pieces = pieces(&mut generator);
-        let split = SplitPipeline::new(&stages, &Default::default()).unwrap();
-        assert_eq!(run_split(&split, &pieces), run(&stages, &pieces.concat()), "seed {seed}: {stages:?} {pieces:?}");
+        let split = SplitPipeline::new(&stages, &mut Default::default()).unwrap();
+        assert_eq!(
+            run_split(&split, &pieces),
+            run_whole(&stages, &pieces.concat()),
+            "seed {seed}: {stages:?} {pieces:?}"
+        );
     }
 }
 
@@ -39,18 +43,18 @@ fn a_find_and_a_distinct_do_not_depend_on_the_shards() {
             Some(to_doc(&projection)),
             skip,
             Some(limit),
-            &Default::default(),
+            &mut Default::default(),
         );
         let whole = run(&stages.each_ref().map(to_doc), &pieces.concat());
         assert_eq!(run_split(&find.unwrap(), &pieces), whole, "seed {seed}");
-        let distinct = SplitPipeline::distinct(to_doc(&filter), "list").unwrap();
+        let distinct = SplitPipeline::distinct(to_doc(&filter), "list", &mut Default::default()).unwrap();
         assert_eq!(run_split(&distinct, &pieces), run_split(&distinct, &[pieces.concat()]), "seed {seed}");
     }
 }
 
 #[test]
 fn a_sample_does_not_favour_a_small_shard() {
-    let split = SplitPipeline::new(&[rawdoc! {"$sample": {"size": 1}}.into()], &Default::default()).unwrap();
+    let split = SplitPipeline::new(&[rawdoc! {"$sample": {"size": 1}}.into()], &mut Default::default()).unwrap();
     let pieces = [vec![rawdoc! {"lone": true}.into()], vec![Doc::default(); 9]];
     let lone = (0..1000).filter(|_| run_split(&split, &pieces) == pieces[0]).count();
     // A hundred are expected, give or take ten.
@@ -97,8 +101,17 @@ fn stage(generator: &mut Generator) -> Document {
     }
 }
 
+/// A client's stages, as they are written.
+fn run_whole(stages: &[Doc], inputs: &[Doc]) -> Vec<Doc> {
+    drive(Pipeline::from_client(stages, &Default::default()).unwrap(), inputs)
+}
+
 fn run(stages: &[Doc], inputs: &[Doc]) -> Vec<Doc> {
-    let (mut pipeline, mut outputs) = (Pipeline::new(stages, &Default::default()).unwrap(), Vec::new());
+    drive(Pipeline::new(stages, &Default::default()).unwrap(), inputs)
+}
+
+fn drive(mut pipeline: Pipeline, inputs: &[Doc]) -> Vec<Doc> {
+    let mut outputs = Vec::new();
     let mut sink = |output: &RawDocument| {
         outputs.push(output.into());
         Ok(())
@@ -117,13 +130,19 @@ fn run_split(split: &SplitPipeline, pieces: &[Vec<Doc>]) -> Vec<Doc> {
     assert!(!split.counts_only || split.shard_stages.is_empty());
     let mut merged = Vec::new();
     for piece in pieces {
-        let mut sorter = Sorter::new(split.limit.map(|limit| limit as usize));
+        let mut sorter = Sorter::new(split.limit.map(|limit| limit as usize), &Default::default());
         for document in piece.iter().filter(|document| filter.matches(document).unwrap()) {
             let mut key = Vec::new();
             sort.write_key(document, &mut key).unwrap();
             sorter.push(&key, document).unwrap();
         }
-        let (keys, selected): (Vec<_>, Vec<_>) = sorter.finish().into_iter().unzip();
+        let (mut keys, mut selected) = (Vec::new(), Vec::new());
+        let mut keep = |key: &[u8], document: &RawDocument| {
+            keys.push(key.to_vec());
+            selected.push(Doc::from(document));
+            Ok(())
+        };
+        sorter.finish(&mut keep).unwrap();
         if split.counts_only {
             merged.push((Vec::new(), rawdoc! {"n": selected.len() as i64}.into()));
         } else if is_blocking {

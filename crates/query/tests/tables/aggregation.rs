@@ -28,7 +28,7 @@ fn projections_apply_as_in_mongodb() {
 fn pipelines_answer_as_in_mongodb() {
     check(include_str!("pipelines.txt"), |inputs| {
         let pipeline = if let Some(path) = field(&inputs[0], "distinct") {
-            let split = SplitPipeline::distinct(Doc::default(), path.as_str().unwrap())?;
+            let split = SplitPipeline::distinct(Doc::default(), path.as_str().unwrap(), &mut Default::default())?;
             Pipeline::new(&[split.shard_stages, split.router_stages].concat(), &Default::default())?
         } else {
             let stages = items(inputs[0].get_array("run")?).map(|stage| stage.as_document().unwrap().into());
@@ -61,7 +61,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("{$group: {_id: 1, a: {$accumulator: {}}}}", "$accumulator"),
     ];
     for (stage, name) in cases {
-        let error = SplitPipeline::new(&stages(stage), &Default::default()).unwrap_err();
+        let error = SplitPipeline::new(&stages(stage), &mut Default::default()).unwrap_err();
         assert_eq!(error.code(), Code::NotImplemented);
         assert!(error.message().contains(name), "{error}");
     }
@@ -69,7 +69,7 @@ fn what_is_not_supported_is_refused_by_name() {
 
 #[test]
 fn shards_do_what_they_can() {
-    let split = |text| SplitPipeline::new(&stages(text), &Default::default()).unwrap();
+    let split = |text| SplitPipeline::new(&stages(text), &mut Default::default()).unwrap();
     let top = split("{$match: {a: 1}} {$sort: {b: 1}} {$match: {c: 1}} {$unset: \"d\"} {$skip: 2} {$limit: 3}");
     let expected = SplitPipeline {
         filter: stages("{$and: [{a: 1}, {c: 1}]}").remove(0),
@@ -84,8 +84,9 @@ fn shards_do_what_they_can() {
     assert!(split("{$sort: {a: 1}} {$count: \"n\"}").counts_only);
     assert_eq!(split("{$sort: {a: 1}} {$group: {_id: \"$a\"}}").shard_stages.len(), 1);
 
-    let find =
-        |limit| SplitPipeline::find(Doc::default(), None, Some(Doc::default()), 0, limit, &Default::default()).unwrap();
+    let find = |limit| {
+        SplitPipeline::find(Doc::default(), None, Some(Doc::default()), 0, limit, &mut Default::default()).unwrap()
+    };
     assert_eq!(find(None), SplitPipeline::default());
     assert_eq!(find(Some(1)).router_stages, stages("{$limit: 1L}"));
 }
@@ -114,7 +115,7 @@ fn the_longest_pipeline_and_the_deepest_expression_fit_the_stack() {
         [doc! {"n": 2}.into()]
     );
     longest.push(longest[0].clone());
-    assert_eq!(SplitPipeline::new(&longest, &Default::default()).unwrap_err().code(), Code(7749501));
+    assert_eq!(SplitPipeline::new(&longest, &mut Default::default()).unwrap_err().code(), Code(7749501));
 }
 
 #[test]
