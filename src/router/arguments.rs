@@ -31,6 +31,11 @@ impl<'a> Arguments<'a> {
         Ok(())
     }
 
+    /// A document within one of the fields, without a copy.
+    pub fn part(&self, document: &RawDocument) -> Doc {
+        self.owner.nested(document)
+    }
+
     pub fn take(&mut self, name: &str) -> Option<RawBsonRef<'a>> {
         let place = self.remaining.iter().position(|(other, _)| *other == name)?;
         Some(self.remaining.swap_remove(place).1)
@@ -59,7 +64,13 @@ impl<'a> Arguments<'a> {
 
     /// As in `arguments.required("key", Arguments::document)`.
     pub fn required<T>(&mut self, name: &str, read: fn(&mut Self, &str) -> Result<Option<T>>) -> Result<T> {
-        read(self, name)?.ok_or_else(|| error!(IDLFailedToParse, "the field '{}.{name}' is required", self.context))
+        read(self, name)?.ok_or_else(|| {
+            // A name that differs only in case is the better explanation.
+            match self.remaining.iter().find(|(other, _)| other.eq_ignore_ascii_case(name)) {
+                Some((other, _)) => error!(IDLUnknownField, "the field '{}.{other}' is unknown", self.context),
+                None => error!(IDLFailedToParse, "the field '{}.{name}' is required", self.context),
+            }
+        })
     }
 
     pub fn any(&mut self, name: &str) -> Result<Option<RawBsonRef<'a>>> {

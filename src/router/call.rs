@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use bson::raw::{RawBsonRef, RawDocument};
 use shardine_catalog::Namespace;
 use shardine_protocol::write::Retry;
-use shardine_query::{is_truthy, type_name};
+use shardine_query::{as_i64, is_number, type_name};
 use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, field};
 
 use super::Router;
-use super::arguments::{Arguments, as_integer};
+use super::arguments::Arguments;
 use super::concerns::{Consistency, WriteConcern};
 use super::connection::Client;
 
@@ -40,77 +40,104 @@ pub struct Common<'a> {
     pub session: Option<SessionId>,
     pub transaction: Option<i64>,
     pub deadline: Option<Instant>,
+    /// The `maxTimeMS` of a `getMore`, which is how long to wait for new documents.
+    pub data_wait: Option<Duration>,
     pub is_api_strict: bool,
     pub consistency: Consistency,
-    pub write_concern: WriteConcern,
+    pub write_concern: Option<WriteConcern>,
 }
 
 impl<'a> Common<'a> {
     pub fn take_from(arguments: &mut Arguments<'a>, router: &Router) -> Result<Common<'a>> {
         arguments.check_count()?;
         let mut common = Common::default();
-        let is_common = |name: &str| {
-            matches!(
-                name,
-                "$db"
-                    | "lsid"
-                    | "$clusterTime"
-                    | "txnNumber"
-                    | "$readPreference"
-                    | "maxTimeMS"
-                    | "readConcern"
-                    | "writeConcern"
-                    | "comment"
-                    | "autocommit"
-                    | "startTransaction"
-                    | "apiVersion"
-                    | "apiStrict"
-                    | "apiDeprecationErrors"
-            )
-        };
+        let (mut has_version, mut has_api_options) = (false, false);
         while let Some((name, value)) = arguments.take_any(is_common) {
             match (name, value) {
                 ("$db", RawBsonRef::String(database)) => common.database = database,
                 ("lsid", RawBsonRef::Document(session)) => common.session = Some(session_id(session)?),
-                ("$clusterTime", RawBsonRef::Document(gossip)) => {
-                    let time = field(gossip, "clusterTime").and_then(RawBsonRef::as_timestamp).map(ClusterTime::from);
-                    let is_news = |time: &ClusterTime| *time > router.clock.now();
-                    if let Some(time) =
-                        time.filter(is_news).filter(|time| time.earlier_by(CLOCK_DRIFT_MAX) < ClusterTime::wall())
-                    {
-                        router.clock.observe(time);
-                    }
-                }
+                ("$clusterTime", RawBsonRef::Document(gossip)) => observe_time(gossip, router),
+                // Only currentOp and the log show a comment.
+                (_, RawBsonRef::Null) | ("comment", _) => {}
                 ("txnNumber", RawBsonRef::Int64(number @ 0..)) => common.transaction = Some(number),
-                ("maxTimeMS", _) => match as_integer(value) {
-                    Some(0) => {}
-                    Some(millis @ 1..=0x7FFF_FFFF) => {
-                        common.deadline = Some(Instant::now() + Duration::from_millis(millis as u64))
-                    }
-                    _ => bail!(BadValue, "maxTimeMS must be a number from 0 to {}", i32::MAX),
-                },
-                ("readConcern", RawBsonRef::Document(concern)) => common.consistency.take_concern(concern)?,
+                ("txnNumber", RawBsonRef::Int64(_)) => bail!(InvalidOptions, "a txnNumber cannot be negative"),
+                ("maxTimeMS", _) if is_number(value) => common.take_time_limit(value, arguments.context)?,
+                ("readConcern", RawBsonRef::Document(concern)) => {
+                    common.consistency.take_concern(&arguments.part(concern), arguments.context)?
+                }
                 ("$readPreference", RawBsonRef::Document(preference)) => {
                     common.consistency.take_preference(preference)?
                 }
-                ("writeConcern", RawBsonRef::Document(concern)) => common.write_concern = WriteConcern::parse(concern)?,
-                ("autocommit" | "startTransaction", _) => return Err(Error::unsupported("transactions")),
-                ("apiVersion", RawBsonRef::String("1")) => {}
-                ("apiVersion", _) => bail!(APIVersionError, "the only apiVersion is \"1\""),
-                ("apiStrict", _) => common.is_api_strict = is_truthy(value),
+                ("writeConcern", RawBsonRef::Document(concern)) => {
+                    common.write_concern = Some(WriteConcern::parse(&arguments.part(concern))?)
+                }
+                ("autocommit" | "startTransaction", RawBsonRef::Boolean(_)) => {
+                    return Err(Error::unsupported("transactions"));
+                }
+                ("apiVersion", RawBsonRef::String("1")) => has_version = true,
+                ("apiVersion", RawBsonRef::String(_)) => bail!(APIVersionError, "the only apiVersion is \"1\""),
+                ("apiStrict", RawBsonRef::Boolean(is_on)) => (common.is_api_strict, has_api_options) = (is_on, true),
                 // Nothing in version 1 of the API is deprecated.
-                ("comment" | "apiDeprecationErrors", _) => {}
+                ("apiDeprecationErrors", RawBsonRef::Boolean(_)) => has_api_options = true,
+                // It asks for the buckets of a time series, and other collections have only the one form.
+                ("rawData", RawBsonRef::Boolean(_)) => {}
                 _ => bail!(TypeMismatch, "the field '{name}' cannot have this value of type {}", type_name(value)),
             }
         }
         if common.transaction.is_some() && common.session.is_none() {
             bail!(InvalidOptions, "a txnNumber needs a session");
         }
+        if has_api_options && !has_version {
+            bail!(4886600, "apiStrict and apiDeprecationErrors need an apiVersion");
+        }
         Ok(common)
+    }
+
+    fn take_time_limit(&mut self, millis: RawBsonRef, command: &str) -> Result<()> {
+        let millis = as_i64(millis).ok_or_else(|| error!(FailedToParse, "maxTimeMS must be a whole number"))?;
+        if !(0..=i32::MAX.into()).contains(&millis) {
+            bail!(BadValue, "maxTimeMS must be from 0 to {}", i32::MAX);
+        }
+        let limit = Duration::from_millis(millis as u64);
+        match command {
+            "getMore" => self.data_wait = Some(limit),
+            _ => self.deadline = (millis > 0).then(|| Instant::now() + limit),
+        }
+        Ok(())
     }
 
     pub fn retry(&self) -> Option<Retry> {
         self.session.zip(self.transaction).map(|(session, transaction)| Retry { session, transaction })
+    }
+}
+
+fn is_common(name: &str) -> bool {
+    matches!(
+        name,
+        "$db"
+            | "lsid"
+            | "$clusterTime"
+            | "txnNumber"
+            | "$readPreference"
+            | "maxTimeMS"
+            | "readConcern"
+            | "writeConcern"
+            | "comment"
+            | "autocommit"
+            | "startTransaction"
+            | "apiVersion"
+            | "apiStrict"
+            | "apiDeprecationErrors"
+            | "rawData"
+    )
+}
+
+fn observe_time(gossip: &RawDocument, router: &Router) {
+    if let Some(time) = field(gossip, "clusterTime").and_then(RawBsonRef::as_timestamp).map(ClusterTime::from)
+        && time > router.clock.now()
+        && time.earlier_by(CLOCK_DRIFT_MAX) < ClusterTime::wall()
+    {
+        router.clock.observe(time);
     }
 }
 
@@ -147,13 +174,20 @@ impl<'a> Call<'a> {
         Namespace::parse(self.subject_text()?)
     }
 
-    /// A write's documents or statements, from the body or from a section of their own.
+    /// An array of documents, from the body or from a section of its own.
+    pub fn documents(&mut self, name: &str) -> Result<Vec<Doc>> {
+        match self.sequences.iter().position(|(section, _)| section == name) {
+            Some(place) => Ok(self.sequences.swap_remove(place).1),
+            None => self.arguments.required(name, Arguments::documents),
+        }
+    }
+
+    /// A write's documents or statements, which are the last of its sections to be taken.
     pub fn batch(&mut self, name: &str) -> Result<Vec<Doc>> {
-        let batch = match self.sequences.pop() {
-            Some((section, batch)) if section == name && self.sequences.is_empty() => batch,
-            Some(_) => bail!(IDLUnknownField, "{} takes one document sequence, '{name}'", self.arguments.context),
-            None => self.arguments.required(name, Arguments::documents)?,
-        };
+        let batch = self.documents(name)?;
+        if let Some((section, _)) = self.sequences.first() {
+            bail!(IDLUnknownField, "{} takes no document sequence '{section}'", self.arguments.context);
+        }
         if !(1..=MAX_WRITE_BATCH).contains(&batch.len()) {
             bail!(InvalidLength, "a write batch must have from 1 to {MAX_WRITE_BATCH} operations, not {}", batch.len());
         }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use bson::raw::{RawBsonRef, RawDocument};
+use shardine_query::{is_nan, is_number};
 use shardine_wire::group::{AwaitCopies, Mode, ReadPreference, Tags};
-use shardine_wire::{ClusterTime, Error, Result, bail, error, fields, items};
+use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, fields, items};
 
-use super::arguments::as_integer;
+use super::arguments::{Arguments, as_integer};
 
 /// MongoDB's limits.
 const MAX_STALENESS_SECONDS_MIN: i64 = 90;
@@ -25,18 +26,30 @@ pub struct Consistency {
 
 impl Consistency {
     /// No member ever shows what is not committed, which serves every level up to `majority`.
-    pub fn take_concern(&mut self, concern: &RawDocument) -> Result<()> {
-        for (name, value) in fields(concern) {
-            match (name.as_str(), value) {
-                ("level", RawBsonRef::String("local" | "available" | "majority")) => {}
-                ("level", RawBsonRef::String("linearizable")) => self.is_linearizable = true,
-                ("afterClusterTime", RawBsonRef::Timestamp(time)) => self.after = time.into(),
-                ("level", RawBsonRef::String("snapshot")) | ("atClusterTime", _) => {
-                    return Err(Error::unsupported("snapshot reads"));
-                }
-                _ => bail!(FailedToParse, "the read concern's '{name}' is not valid"),
+    pub fn take_concern(&mut self, concern: &Doc, command: &str) -> Result<()> {
+        let mut arguments = Arguments::new("readConcern", concern);
+        let level = arguments.text("level")?.unwrap_or("local");
+        let (after, at) = (take_time(&mut arguments, "afterClusterTime")?, take_time(&mut arguments, "atClusterTime")?);
+        take_provenance(&mut arguments)?;
+        arguments.finish()?;
+        let is_read = matches!(command, "find" | "aggregate" | "count" | "distinct" | "explain" | "filemd5");
+        match level {
+            "local" | "available" | "majority" | "linearizable" if at.is_some() => {
+                bail!(InvalidOptions, "atClusterTime needs the read concern 'snapshot'")
             }
+            "available" | "linearizable" if after.is_some() => {
+                bail!(InvalidOptions, "the read concern '{level}' takes no afterClusterTime")
+            }
+            "local" => {}
+            "available" | "majority" | "linearizable" | "snapshot" if !is_read => {
+                bail!(InvalidOptions, "{command} takes no read concern but 'local'")
+            }
+            "snapshot" if command == "count" => bail!(InvalidOptions, "count cannot read from a snapshot"),
+            "snapshot" => return Err(Error::unsupported("snapshot reads")),
+            "available" | "majority" | "linearizable" => {}
+            _ => bail!(BadValue, "{level:?} is not a level of read concern"),
         }
+        (self.is_linearizable, self.after) = (level == "linearizable", after.unwrap_or_default());
         Ok(())
     }
 
@@ -70,6 +83,22 @@ impl Consistency {
     }
 }
 
+fn take_time(arguments: &mut Arguments, name: &str) -> Result<Option<ClusterTime>> {
+    let time = |value: RawBsonRef| match value.as_timestamp().map(ClusterTime::from) {
+        Some(ClusterTime(0)) => bail!(InvalidOptions, "{name} cannot be the empty timestamp"),
+        time => time.ok_or_else(|| error!(TypeMismatch, "{name} must be a timestamp")),
+    };
+    arguments.take(name).map(time).transpose()
+}
+
+/// Says where a concern came from, which changes nothing.
+fn take_provenance(arguments: &mut Arguments) -> Result<()> {
+    match arguments.text("provenance")? {
+        None | Some("clientSupplied" | "implicitDefault" | "customDefault" | "getLastErrorDefaults") => Ok(()),
+        Some(other) => bail!(BadValue, "{other:?} is not the provenance of a concern"),
+    }
+}
+
 fn mode_named(name: &str) -> Option<Mode> {
     Some(match name {
         "primary" => Mode::Primary,
@@ -98,23 +127,29 @@ pub enum WriteConcern {
 }
 
 impl WriteConcern {
-    pub fn parse(concern: &RawDocument) -> Result<WriteConcern> {
-        let (mut copies, mut time_limit, mut unknown) = (1, None, None);
-        for (name, value) in fields(concern) {
-            match (name.as_str(), value.as_str(), as_integer(value)) {
-                ("w", Some("majority"), _) | ("j" | "fsync", ..) => {}
-                ("w", Some(mode), _) => {
-                    unknown = Some(error!(UnknownReplWriteConcern, "there is no write concern {mode:?}"))
-                }
-                ("w", _, Some(number @ 0..=COPIES_MAX)) => copies = number as u64,
-                ("wtimeout", _, millis) => {
-                    time_limit = millis.filter(|millis| *millis > 0).map(|millis| Duration::from_millis(millis as u64))
-                }
-                _ => bail!(FailedToParse, "the write concern's '{name}' is not valid"),
-            }
+    pub fn parse(concern: &Doc) -> Result<WriteConcern> {
+        let mut arguments = Arguments::new("writeConcern", concern);
+        let (copies, millis) = (arguments.take("w"), arguments.take("wtimeout").and_then(as_integer).unwrap_or(0));
+        arguments.flag("j").and(arguments.flag("fsync")).and(take_provenance(&mut arguments))?;
+        arguments.finish()?;
+        if millis > i32::MAX.into() {
+            bail!(FailedToParse, "wtimeout must be at most {}", i32::MAX);
         }
-        let numbered =
-            if copies > 1 { WriteConcern::Copies(AwaitCopies { copies, time_limit }) } else { WriteConcern::Nothing };
-        Ok(unknown.map_or(numbered, WriteConcern::Unknown))
+        let time_limit = (millis > 0).then(|| Duration::from_millis(millis as u64));
+        let is_tag_set = |tags: &RawDocument| !tags.is_empty() && fields(tags).all(|(_, count)| is_number(count));
+        Ok(match copies.map(|copies| (copies, as_integer(copies).filter(|_| !is_nan(copies)))) {
+            None | Some((RawBsonRef::String("majority"), _) | (_, Some(0 | 1))) => WriteConcern::Nothing,
+            Some((_, Some(copies @ 2..=COPIES_MAX))) => {
+                WriteConcern::Copies(AwaitCopies { copies: copies as u64, time_limit })
+            }
+            Some((mode @ (RawBsonRef::String(_) | RawBsonRef::Null), _)) => {
+                let mode = mode.as_str().unwrap_or_default();
+                WriteConcern::Unknown(error!(UnknownReplWriteConcern, "there is no write concern {mode:?}"))
+            }
+            Some((RawBsonRef::Document(tags), _)) if is_tag_set(tags) => {
+                WriteConcern::Unknown(Error::unsupported("a write concern by tags"))
+            }
+            _ => bail!(FailedToParse, "'w' must be a name, a document of tags, or a number from 0 to {COPIES_MAX}"),
+        })
     }
 }

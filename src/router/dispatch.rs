@@ -14,7 +14,6 @@ use super::Router;
 use super::arguments::Arguments;
 use super::call::{Call, Common, within};
 use super::commands::{self, Command};
-use super::concerns::WriteConcern;
 use super::connection::Client;
 use super::metrics::{CommandMetrics, Metrics};
 use super::reply::describe;
@@ -80,21 +79,14 @@ async fn run(router: &Arc<Router>, client: &Client, message: Result<Message>) ->
     check(command, &common, &sequences)?;
 
     let (deadline, is_retryable) = (common.deadline, common.transaction.is_some());
-    let unmet = if let WriteConcern::Unknown(unmet) = &common.write_concern { Some(unmet.clone()) } else { None };
     let call = Call { router, client, body: &body, subject, arguments, sequences, common };
     let outcome = within(deadline, (command.run)(call)).await;
     metrics.record(started.elapsed(), outcome.is_ok());
     match outcome {
-        Ok(mut reply) => {
-            if let Some(unmet) = unmet {
-                reply.append(cstr!("writeConcernError"), describe(RawDocumentBuf::new(), &unmet));
-            }
-            Ok(reply)
-        }
         Err(error) if is_retryable && is_outage(&error) => {
             Err(error.with_details(rawdoc! { "errorLabels": ["RetryableWriteError"] }))
         }
-        Err(error) => Err(error),
+        outcome => outcome,
     }
 }
 
@@ -109,7 +101,12 @@ fn check(command: &Command, common: &Common, sequences: &[(String, Vec<Doc>)]) -
     if common.is_api_strict && !command.is_in_stable_api {
         bail!(APIStrictError, "{name} is not in version 1 of the API, and apiStrict is set");
     }
-    if let Some((section, _)) = sequences.first().filter(|_| !matches!(name, "insert" | "update" | "delete")) {
+    if common.write_concern.is_some() && !command.writes() {
+        bail!(InvalidOptions, "{name} writes nothing, so it takes no write concern");
+    }
+    if let Some((section, _)) =
+        sequences.first().filter(|_| !matches!(name, "insert" | "update" | "delete" | "bulkWrite"))
+    {
         return Err(Error::unsupported(format_args!("the document sequence '{section}' in {name}")));
     }
     Ok(())

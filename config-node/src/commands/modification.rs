@@ -5,6 +5,7 @@ use std::sync::Arc;
 use shardine_catalog::{Collection, CollectionSpec, Index, View};
 use shardine_protocol::Handle;
 use shardine_protocol::collections::{CollectionChanges, ConvertToCapped, ModifyCollection};
+use shardine_protocol::write::Trim;
 use shardine_wire::{Doc, Error, Result, bail, error};
 
 use crate::change::participants;
@@ -67,7 +68,8 @@ impl Handle<ConvertToCapped> for Node {
         let mut spec = collection.spec.clone();
         spec.options.cap = Some(cap);
         spec.indexes.retain(Index::is_primary);
-        self.save_spec(&held, &collection, spec).await
+        self.save_spec(&held, &collection, spec).await?;
+        self.call(collection.chunks.owner_of(&[]), &Trim { collection: collection.spec.id }).await
     }
 }
 

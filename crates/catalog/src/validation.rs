@@ -86,7 +86,7 @@ pub struct Validator {
 
 impl Validator {
     pub fn check(&self) -> Result<()> {
-        Filter::parse(&self.filter, &Context::default()).map(drop)
+        Filter::parse(&self.filter, &Context::default())?.check_self_contained()
     }
 
     pub fn accepts(&self, document: &RawDocument, collation: &Collation) -> Result<bool> {

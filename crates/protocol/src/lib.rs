@@ -75,6 +75,7 @@ requests! {
         11: write::Modify => Vec<write::Outcome>,
         12: write::Probe => write::Probed,
         13: write::Recall => Vec<u32>,
+        14: write::Trim => (),
         19: control::Identify => Option<control::Join>,
         20: control::Join => (),
         21: control::Settle => (),

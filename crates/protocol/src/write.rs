@@ -26,6 +26,7 @@ pub struct Insert {
     pub retry: Option<Retry>,
     /// Stop at the first failure.
     pub ordered: bool,
+    pub bypasses_validation: bool,
     pub numbers: Vec<u32>,
     pub documents: DocList,
     pub reservation: Option<Reservation>,
@@ -57,11 +58,18 @@ pub struct Failure {
     pub error: Error,
 }
 
+/// Deletes the oldest documents of a capped collection until it is within its limits.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Trim {
+    pub collection: CollectionId,
+}
+
 /// Updates and deletes. The reply has an outcome for each statement up to the one that stopped an ordered batch.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Modify {
     pub retry: Option<Retry>,
     pub ordered: bool,
+    pub bypasses_validation: bool,
     pub statements: Vec<(Scope, Statement)>,
     pub time_limit: Option<Duration>,
 }
@@ -90,13 +98,13 @@ pub enum Recording {
     Everything,
 }
 
-/// An update as the client wrote it: a document with the update under `u` or `update`, and perhaps `arrayFilters`.
+/// An update as the client wrote it: a document with the update under one of three names, and perhaps `arrayFilters`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UpdateSpec(pub Doc);
 
 impl UpdateSpec {
     pub fn compile(&self, context: &Context) -> Result<Update> {
-        let update = field(&self.0, "u").or_else(|| field(&self.0, "update"));
+        let update = ["u", "updateMods", "update"].into_iter().find_map(|name| field(&self.0, name));
         let array_filters = field(&self.0, "arrayFilters").and_then(RawBsonRef::as_array);
         Update::parse(update.unwrap_or(RawBsonRef::Null), array_filters, context)
     }

@@ -65,6 +65,7 @@ impl Shard {
 
 fn adopt(store: &mut Store, share: Share, mut measured: Measured) -> Result<()> {
     let id = share.spec.id;
+    share.former.inspect(|former| store.rename_collection(*former, &share.spec));
     let mut collection = store.collection_or_new(&share.spec)?;
     let holding = |chunks: &[(KeyRange, Size)], key: &[u8]| {
         Some(chunks.partition_point(|(range, _)| *range.end <= *key))

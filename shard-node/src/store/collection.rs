@@ -34,6 +34,9 @@ pub struct Collection {
     /// Shared by the multi-document writes in progress, which a change of key must wait for.
     #[serde(skip)]
     pub multi_writes: Arc<tokio::sync::RwLock<()>>,
+    /// No record lies below this position, so a capped collection does not scan over what it has deleted.
+    #[serde(skip)]
+    pub oldest: Arc<parking_lot::Mutex<Vec<u8>>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

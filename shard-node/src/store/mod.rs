@@ -136,6 +136,7 @@ impl Store {
             incoming: None,
             orphans: RangeSet::default(),
             multi_writes: Arc::default(),
+            oldest: Arc::default(),
         };
         self.add_indexes(&mut collection, &spec.indexes)?;
         Ok(collection)
@@ -180,6 +181,17 @@ impl Store {
         for table in collection.indexes.iter().map(|stored| stored.table).chain([collection.records]) {
             self.writer.discard_prefix(&table.prefix());
         }
+    }
+
+    /// Gives a collection's documents and indexes to its new name and id, so that requests for the old are refused.
+    pub fn rename_collection(&mut self, former: CollectionId, spec: &CollectionSpec) {
+        let (Ok(collection), all) = (self.collections.get(former), shardine_query::KeyRange::all()) else { return };
+        let chunks = self.chunks.starting_in(former, &all).map(|(range, size)| (range.clone(), size)).collect();
+        self.chunks.remove_collection(former);
+        self.chunks.replace(spec.id, &all, chunks);
+        self.collections.withdraw(former);
+        self.writer.delete(layout::collection_key(former));
+        self.save(Collection { spec: spec.clone(), ..Collection::clone(&collection) });
     }
 
     /// Inserts, replaces or deletes one document. After an error, nothing has changed.

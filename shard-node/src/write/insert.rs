@@ -11,6 +11,8 @@ use shardine_protocol::write::{Failure, Insert, Recall, Reservation};
 use shardine_replica::Origin;
 use shardine_wire::{Doc, Result};
 
+use super::capped::evict;
+use super::validation::check_valid;
 use crate::shard::{STEP_BYTES, STEP_DOCUMENTS, Shard};
 use crate::store::{Collection, Placed, Store, layout};
 
@@ -31,7 +33,7 @@ impl Handle<Recall> for Shard {
 impl Handle<Insert> for Shard {
     async fn handle(self: &Arc<Self>, request: Insert) -> Result<Vec<Failure>> {
         let mut pending = request.numbers.iter().copied().zip(request.documents.clone()).peekable();
-        let mut failures = Vec::new();
+        let (mut failures, mut is_over_cap) = (Vec::new(), false);
         let _admitted = self.tenure.admit_write()?;
         loop {
             let room = self.tenure.wait_for_room().await;
@@ -41,7 +43,7 @@ impl Handle<Insert> for Shard {
                     _ => None,
                 };
                 store.reservations.exempt(used);
-                insert_some(store, &request, &room, &mut pending, &mut failures);
+                is_over_cap |= insert_some(store, &request, &room, &mut pending, &mut failures);
                 store.reservations.exempt(None);
                 let is_last = pending.peek().is_none() || request.ordered && !failures.is_empty();
                 if let Some(token) = used.filter(|_| is_last) {
@@ -50,26 +52,31 @@ impl Handle<Insert> for Shard {
                 is_last
             });
             if is_last {
-                return commit.await.map(|()| failures);
+                commit.await?;
+                if is_over_cap {
+                    _ = Box::pin(self.trim(request.collection)).await;
+                }
+                return Ok(failures);
             }
             tokio::task::yield_now().await;
         }
     }
 }
 
+/// Returns whether a capped collection is left beyond its limits.
 fn insert_some(
     store: &mut Store,
     request: &Insert,
     room: &Result<()>,
     pending: &mut impl Iterator<Item = (u32, Doc)>,
     failures: &mut Vec<Failure>,
-) {
+) -> bool {
     let mut collection = store.collections.get(request.collection);
     if let Some((retry, attempt)) = request.retry.zip(request.attempt) {
         collection = store.sessions.check_attempt(retry, WHOLE_BATCH, attempt).and(collection);
     }
     let is_retry = request.retry.map_or(Ok(false), |retry| store.sessions.applied(retry).map(|done| !done.is_empty()));
-    let (mut statements, mut bytes) = (Vec::new(), 0);
+    let (mut statements, mut bytes, mut is_over_cap) = (Vec::new(), 0, false);
     for (number, document) in pending.take(STEP_DOCUMENTS) {
         let mut insert = || {
             let collection = collection.as_ref().map_err(Clone::clone)?;
@@ -80,11 +87,15 @@ fn insert_some(
             }
             room.clone()?;
             let position = place(store, collection, &document)?;
+            if !request.bypasses_validation {
+                check_valid(&collection.spec, None, &document)?;
+            }
             let new = Placed { position: &position, document: &document };
             if let Some(Reservation::Take(token)) = request.reservation {
                 return store.reserve(collection, new, token);
             }
             store.put(collection, None, Some(new), Origin::Client)?;
+            is_over_cap = is_over_cap || evict(store, collection).unwrap_or(true);
             if request.retry.is_some() {
                 let shard_key = Bytes::copy_from_slice(layout::shard_key_at(&position));
                 statements.push(AppliedStatement { number, shard_key, written: None });
@@ -100,6 +111,7 @@ fn insert_some(
     if let Some((retry, collection)) = request.retry.zip(collection.ok()) {
         store.sessions.record(SessionRecord { retry, collection: collection.spec.uuid, statements });
     }
+    is_over_cap
 }
 
 fn place(store: &Store, collection: &Collection, document: &RawDocument) -> Result<Vec<u8>> {

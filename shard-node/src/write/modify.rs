@@ -12,6 +12,8 @@ use shardine_query::Update;
 use shardine_replica::Origin;
 use shardine_wire::{Doc, Error, Result, bail, field};
 
+use super::capped::evict;
+use super::validation::check_valid;
 use crate::read::Criteria;
 use crate::shard::{Deadline, STEP_DOCUMENTS, Shard};
 use crate::store::{Collection, Existing, Placed, Store, layout};
@@ -24,10 +26,10 @@ impl Handle<Modify> for Shard {
             if outcomes.len() % STEP_DOCUMENTS == STEP_DOCUMENTS - 1 {
                 tokio::task::yield_now().await;
             }
-            let mut outcome = Outcome::default();
+            let (mut outcome, id) = (Outcome::default(), scope.collection);
             let run = async {
                 deadline.check()?;
-                let write = Write::compile(scope, statement, request.retry, deadline)?;
+                let write = Write::compile(scope, statement, request.retry, request.bypasses_validation, deadline)?;
                 if write.statement.multi {
                     Box::pin(self.modify_many(&write, &mut outcome)).await
                 } else {
@@ -35,6 +37,11 @@ impl Handle<Modify> for Shard {
                 }
             };
             outcome.error = run.await.err();
+            if outcome.written.upserted.is_some()
+                && self.collections.get(id).is_ok_and(|collection| collection.spec.options.cap.is_some())
+            {
+                _ = Box::pin(self.trim(id)).await;
+            }
             let stops = request.ordered && outcome.error.is_some();
             outcomes.push(outcome);
             if stops {
@@ -52,14 +59,29 @@ pub struct Write {
     pub criteria: Arc<Criteria>,
     pub retry: Option<Retry>,
     pub deadline: Deadline,
+    bypasses_validation: bool,
     update: Option<Update>,
 }
 
 impl Write {
-    fn compile(scope: Scope, mut statement: Statement, retry: Option<Retry>, deadline: Deadline) -> Result<Write> {
+    fn compile(
+        scope: Scope,
+        mut statement: Statement,
+        retry: Option<Retry>,
+        bypasses_validation: bool,
+        deadline: Deadline,
+    ) -> Result<Write> {
         let criteria = Criteria::compile(std::mem::take(&mut statement.selection))?;
         let update = statement.update.as_ref().map(|update| update.compile(criteria.context())).transpose()?;
-        Ok(Write { scope, criteria, retry: retry.filter(|_| !statement.multi), statement, deadline, update })
+        Ok(Write {
+            scope,
+            criteria,
+            retry: retry.filter(|_| !statement.multi),
+            statement,
+            deadline,
+            bypasses_validation,
+            update,
+        })
     }
 
     /// Updates or deletes a document that matches.
@@ -71,6 +93,7 @@ impl Write {
         let image = self.image(Some(before), after.as_deref());
         let written = Written { matched: 1, modified: is_changed.into(), upserted: None, image };
         if is_changed {
+            after.iter().try_for_each(|after| self.check_valid(collection, Some(before), after))?;
             let position =
                 after.as_ref().map(|after| self.position_after(collection, old.position, after)).transpose()?;
             let new = position.as_ref().zip(after.as_ref()).map(|(position, document)| Placed { position, document });
@@ -114,12 +137,18 @@ impl Write {
         let position = store.new_position(shard_key_of(&collection.spec.key, &document)?)?;
         collection.check_writable(routed_by)?;
         check_stays(collection, &position)?;
+        self.check_valid(collection, None, &document)?;
         store.put(collection, None, Some(Placed { position: &position, document: &document }), Origin::Client)?;
+        _ = evict(store, collection);
         let id = RawDocumentBuf::from_iter(field(&document, "_id").map(|id| (cstr!("_id"), id)));
         let written =
             Written { upserted: Some(id.into()), image: self.image(None, Some(&document)), ..Written::default() };
         self.record(store, collection, routed_by, &written);
         Ok(written)
+    }
+
+    fn check_valid(&self, collection: &Collection, before: Option<&RawDocument>, after: &RawDocument) -> Result<()> {
+        if self.bypasses_validation { Ok(()) } else { check_valid(&collection.spec, before, after) }
     }
 
     fn image(&self, before: Option<&RawDocument>, after: Option<&RawDocument>) -> Option<Doc> {

@@ -35,6 +35,18 @@ pub struct Command {
     pub is_in_stable_api: bool,
 }
 
+impl Command {
+    /// Whether it may change documents or the catalog.
+    pub fn writes(&self) -> bool {
+        match self.name {
+            "insert" | "update" | "delete" | "findAndModify" | "aggregate" | "explain" | "create" | "drop"
+            | "dropDatabase" | "collMod" | "convertToCapped" | "createIndexes" | "dropIndexes" => true,
+            "currentOp" | "killOp" | "hostInfo" | "setParameter" => false,
+            name => self.is_admin_only && !name.starts_with("list") && !name.starts_with("get"),
+        }
+    }
+}
+
 /// Lists commands, after whether they are only for `admin` and whether they are in the stable API.
 macro_rules! commands {
     ($is_admin_only:literal, $is_in_stable_api:literal: $($name:literal $(| $alias:literal)* => $run:path,)*) => {
@@ -66,6 +78,7 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "update" => writes::update,
     };
     let stable_admin = commands! { true, true:
+        "bulkWrite" => writes::bulk_write,
         "listDatabases" => statistics::list_databases,
     };
     let other = commands! { false, false:

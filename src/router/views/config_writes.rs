@@ -42,9 +42,9 @@ fn read_only(namespace: &Namespace) -> Error {
     Error::unsupported(format_args!("this write to {namespace}, which is a view of the catalog"))
 }
 
-pub async fn insert(writing: &Writing<'_>, documents: Vec<Doc>) -> Inserted {
+pub async fn insert(writing: &Writing<'_>, documents: Vec<(u32, Doc)>) -> Inserted {
     let mut inserted = Inserted::default();
-    for (number, document) in (0..).zip(documents) {
+    for (number, document) in documents {
         let add = |settings| {
             if writing.namespace.collection() != "settings" {
                 return Err(read_only(&writing.namespace));

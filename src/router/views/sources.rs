@@ -3,29 +3,12 @@
 use std::sync::Arc;
 
 use shardine_catalog::Namespace;
+use shardine_query::is_source;
 use shardine_wire::{Doc, Error, Result, bail, error, fields};
 
 use super::statistics;
 use crate::router::Router;
 use crate::router::arguments::Arguments;
-
-pub fn is_source(name: &str) -> bool {
-    matches!(
-        name,
-        "$collStats"
-            | "$currentOp"
-            | "$indexStats"
-            | "$listCatalog"
-            | "$listClusterCatalog"
-            | "$listLocalSessions"
-            | "$listSampledQueries"
-            | "$listSessions"
-            | "$planCacheStats"
-            | "$querySettings"
-            | "$queryStats"
-            | "$shardedDataDistribution"
-    )
-}
 
 /// `None` if the stage is not such a one. `collection` is `None` in an aggregation on the database.
 pub async fn documents(

@@ -39,9 +39,14 @@ struct Round<'a> {
 
 impl Writing<'_> {
     pub async fn insert(&self, documents: Vec<Doc>, keeps_empty_timestamps: bool) -> Result<Inserted> {
+        self.insert_numbered((0..).zip(documents).collect(), keeps_empty_timestamps).await
+    }
+
+    /// The numbers, which ascend, are the documents' places in the client's batch.
+    pub async fn insert_numbered(&self, documents: Vec<(u32, Doc)>, keeps_empty_timestamps: bool) -> Result<Inserted> {
         let mut inserted = Inserted::default();
         let mut pending: Vec<(u32, Doc)> = Vec::with_capacity(documents.len());
-        for (number, document) in (0..).zip(&documents) {
+        for &(number, ref document) in &documents {
             match storable(document, keeps_empty_timestamps) {
                 Ok(document) => pending.push((number, document)),
                 Err(error) => inserted.failures.push(Failure { number, error }),
@@ -56,7 +61,8 @@ impl Writing<'_> {
             let round = async {
                 let collection = self.router.routing.collection_or_create(&self.namespace).await?;
                 let has_new_key = |(number, stored): &(u32, Doc)| {
-                    let (given, key) = (&documents[*number as usize], &collection.spec.key);
+                    let place = documents.partition_point(|(other, _)| other < number);
+                    let (given, key) = (&documents[place].1, &collection.spec.key);
                     given != stored && shard_key_of(key, given).ok() != shard_key_of(key, stored).ok()
                 };
                 let attempt = match self.retry.filter(|_| pending.iter().any(has_new_key)) {
@@ -204,7 +210,9 @@ impl Writing<'_> {
         let send_part = async |(shard, (numbers, list)): (ShardId, (Vec<u32>, DocListBuilder))| {
             let lane = if list.size() > QUICK_BYTES_MAX { Lane::Bulk } else { Lane::Quick };
             let (collection, retry, documents) = (collection.spec.id, self.retry, list.finish());
-            let request = Insert { collection, retry, ordered, numbers, documents, reservation, attempt };
+            let bypasses_validation = self.bypasses_validation;
+            let request =
+                Insert { collection, retry, ordered, bypasses_validation, numbers, documents, reservation, attempt };
             self.ask_shard(shard, lane, &request).await.unwrap_or_else(|error| {
                 let failed = request.numbers.iter().take(if ordered { 1 } else { usize::MAX });
                 failed.map(|number| Failure { number: *number, error: error.clone() }).collect()

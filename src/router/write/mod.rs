@@ -9,15 +9,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bson::raw::{RawArrayBuf, RawDocumentBuf, cstr};
+use bson::rawdoc;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use shardine_catalog::{Namespace, ShardId};
 use shardine_protocol::write::Retry;
-use shardine_wire::group::AwaitCopies;
 use shardine_wire::link::Request;
-use shardine_wire::{Error, Result};
+use shardine_wire::{Code, Error, Result};
 
 use super::Router;
+use super::concerns::WriteConcern;
+use super::reply::describe;
 use super::routing::{Lane, is_outage, persist};
 pub use insert::Inserted;
 pub use modify::Task;
@@ -32,27 +35,47 @@ pub struct Writing<'a> {
     pub is_ordered: bool,
     pub deadline: Option<Instant>,
     pub bypasses_validation: bool,
-    /// For a write concern that is a number: what it asks, and the shards that have been sent a part of the write.
-    pub copies: Option<(AwaitCopies, Mutex<BTreeSet<ShardId>>)>,
+    pub concern: Option<WriteConcern>,
+    /// The shards that have been sent a part of the write, if the concern is to wait for them.
+    pub involved: Mutex<BTreeSet<ShardId>>,
 }
 
 impl<'a> Writing<'a> {
     /// Ordered, validated, and not retryable.
     pub fn new(router: &'a Arc<Router>, namespace: Namespace, deadline: Option<Instant>) -> Writing<'a> {
-        Writing { router, namespace, retry: None, is_ordered: true, deadline, bypasses_validation: false, copies: None }
+        let (retry, bypasses_validation, concern, involved) = Default::default();
+        Writing { router, namespace, retry, is_ordered: true, deadline, bypasses_validation, concern, involved }
     }
 
     fn ask_shard<R: Request>(&self, shard: ShardId, lane: Lane, request: &R) -> impl Future<Output = Result<R::Reply>> {
-        if let Some((_, involved)) = &self.copies {
-            involved.lock().insert(shard);
+        if let Some(WriteConcern::Copies(_)) = self.concern {
+            self.involved.lock().insert(shard);
         }
         self.router.routing.ask_shard(shard, lane, request)
     }
 
-    /// Waits for the write concern, once the write is done. An error says that it was not met.
-    pub async fn await_copies(&self) -> Result<()> {
-        let Some((request, involved)) = &self.copies else { return Ok(()) };
-        let shards = involved.lock().clone();
+    /// Gives the reply once the write concern is met, or with the reason why it is not.
+    pub async fn concluded(&self, mut reply: RawDocumentBuf) -> Result<RawDocumentBuf> {
+        if let Err(error) = self.await_concern().await {
+            let mut unmet = describe(RawDocumentBuf::new(), &error);
+            if error.code() == Code::WriteConcernTimeout {
+                unmet.append(cstr!("errInfo"), rawdoc! { "wtimeout": true });
+            }
+            reply.append(cstr!("writeConcernError"), unmet);
+            if self.retry.is_some() && is_outage(&error) {
+                reply.append(cstr!("errorLabels"), RawArrayBuf::from_iter(["RetryableWriteError"]));
+            }
+        }
+        Ok(reply)
+    }
+
+    async fn await_concern(&self) -> Result<()> {
+        let request = match &self.concern {
+            None | Some(WriteConcern::Nothing) => return Ok(()),
+            Some(WriteConcern::Unknown(error)) => return Err(error.clone()),
+            Some(WriteConcern::Copies(request)) => request,
+        };
+        let shards = self.involved.lock().clone();
         let wait = |shard| persist(move || self.router.routing.ask_shard(shard, Lane::Quick, request));
         Box::pin(try_join_all(shards.into_iter().map(wait))).await.map(drop)
     }

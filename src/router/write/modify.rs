@@ -26,7 +26,7 @@ pub struct Task {
     pub written: Written,
     pub error: Option<Error>,
     pub(super) is_upsert: bool,
-    pub(super) recording: Recording,
+    pub recording: Recording,
     /// The keys that a multi-document write has yet to cover, once a move has interrupted it.
     remaining: Option<(CollectionId, RangeSet)>,
 }
@@ -44,30 +44,23 @@ pub(super) enum Route {
 impl Task {
     /// A statement that does not compile is a task that has failed already.
     pub fn new(statement: Statement, hint: Option<GivenHint>) -> Task {
-        let compile = || {
-            let context = &statement.selection.context;
-            let filter = Filter::parse(&statement.selection.filter, context)?;
-            statement.selection.sort.as_deref().map(|sort| Sort::parse(sort, context)).transpose()?;
-            let update = statement.update.as_ref().map(|update| update.compile(context)).transpose()?;
-            if statement.multi && update.as_ref().is_some_and(Update::is_replacement) {
-                bail!(FailedToParse, "a replacement cannot be applied to many documents");
-            }
-            Ok((filter, update))
-        };
-        let ((filter, update), error) =
-            compile().map_or_else(|error| (Default::default(), Some(error)), |parts| (parts, None));
         let is_upsert = !matches!(statement.upsert, Upsert::No);
-        Task {
-            statement,
-            filter,
-            update,
-            hint,
-            written: Written::default(),
-            error,
-            is_upsert,
-            recording: Recording::Changes,
-            remaining: None,
+        let (filter, update, written, error, remaining) = Default::default();
+        let recording = statement.recording;
+        let mut task = Task { statement, filter, update, hint, written, error, is_upsert, recording, remaining };
+        task.error = task.compile().err();
+        task
+    }
+
+    fn compile(&mut self) -> Result<()> {
+        let Statement { selection, update, multi, .. } = &self.statement;
+        self.filter = Filter::parse(&selection.filter, &selection.context)?;
+        selection.sort.as_deref().map(|sort| Sort::parse(sort, &selection.context)).transpose()?;
+        self.update = update.as_ref().map(|update| update.compile(&selection.context)).transpose()?;
+        if *multi && self.update.as_ref().is_some_and(Update::is_replacement) {
+            bail!(FailedToParse, "a replacement cannot be applied to many documents");
         }
+        Ok(())
     }
 
     fn route(&mut self, collection: &Collection) -> Result<Route> {
@@ -215,6 +208,9 @@ impl Writing<'_> {
             if task.statement.multi && self.retry.is_some() {
                 bail!(InvalidOptions, "a write to many documents cannot be retryable");
             }
+            if task.statement.selection.context.inherit(&collection.spec.collation) {
+                task.compile()?;
+            }
             if let Some(hint) = &task.hint {
                 task.statement.selection.hint = Some(hint.resolve(self.router, collection).await?);
             }
@@ -250,7 +246,8 @@ impl Writing<'_> {
             for (shard, scope) in running.route.parts() {
                 let (places, request) = requests.entry(shard).or_insert_with(|| {
                     let (retry, ordered, time_limit) = (self.retry, self.is_ordered, time_left(self.deadline));
-                    (Vec::new(), Modify { retry, ordered, statements: Vec::new(), time_limit })
+                    let bypasses_validation = self.bypasses_validation;
+                    (Vec::new(), Modify { retry, ordered, bypasses_validation, statements: Vec::new(), time_limit })
                 });
                 places.push(place);
                 request.statements.push((scope, running.task.statement.clone()));

@@ -133,6 +133,7 @@ impl ArrayOperation {
 
 fn pull_filter(condition: &RawDocument, context: &Context) -> Result<Filter> {
     let filter = Filter::parse(condition, context)?;
+    filter.check_self_contained()?;
     if filter.has_expression() {
         bail!(224, "$pull cannot use $expr");
     }

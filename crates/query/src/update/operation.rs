@@ -120,7 +120,8 @@ fn arithmetic(
 fn parse_rename(target: RawBsonRef) -> Result<Operation> {
     match target.as_str() {
         Some(target) if !target.contains('\0') => Ok(Operation::RenameTo(target.to_owned())),
-        _ => bail!(BadValue, "$rename takes the new path as a string without NUL bytes"),
+        Some(_) => bail!(9867600, "the new path of $rename cannot have a NUL byte"),
+        None => bail!(BadValue, "$rename takes the new path as a string"),
     }
 }
 

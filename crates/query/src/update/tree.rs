@@ -148,6 +148,7 @@ impl Tree {
     fn add_array_filter(&mut self, filter: RawBsonRef, context: &Context) -> Result<()> {
         let filter = filter.as_document().ok_or_else(|| error!(TypeMismatch, "an array filter must be a document"))?;
         let filter = Filter::parse(filter, context)?;
+        filter.check_self_contained()?;
         if filter.has_expression() {
             bail!(224, "an array filter cannot use $expr");
         }

@@ -63,7 +63,7 @@ async fn drop_database(mut call: Call<'_>) -> Reply {
 }
 
 /// Checks that the name still stands for the collection that the client has in mind, if it says which.
-fn check_uuid(catalog: &Catalog, namespace: &Namespace, expected: Option<[u8; 16]>) -> Result<()> {
+pub fn check_uuid(catalog: &Catalog, namespace: &Namespace, expected: Option<[u8; 16]>) -> Result<()> {
     let Some(expected) = expected else { return Ok(()) };
     let found = catalog.collections_in(namespace.database()).find(|collection| collection.spec.uuid == expected);
     let actual = found.map(|collection| collection.spec.namespace.collection());

@@ -2,11 +2,10 @@
 
 use bson::raw::RawBsonRef;
 use shardine_catalog::{Namespace, Validation};
-use shardine_query::{Collation, Context, Pipeline};
+use shardine_query::{Collation, Context, check_view};
 use shardine_wire::{Doc, Result, bail, fields, items};
 
 use crate::router::arguments::Arguments;
-use crate::router::views::sources;
 
 // MongoDB's limits. The largest number of documents stands for no limit.
 const CAP_BYTES_MAX: i64 = 1 << 50;
@@ -72,16 +71,10 @@ pub fn take_pipeline(arguments: &mut Arguments) -> Result<Option<Vec<Doc>>> {
 }
 
 pub fn check_view_pipeline(stages: &[Doc], collation: &Collation) -> Result<()> {
-    let mut names = stages.iter().filter_map(|stage| Some(fields(stage).next()?.0.as_str())).peekable();
-    let has_source = names.peek().is_some_and(|name| sources::is_source(name));
-    for name in names {
-        match name {
-            "$out" | "$merge" | "$changeStream" => bail!(OptionNotSupportedOnView, "a view cannot have {name}"),
-            "$documents" | "$currentOp" | "$listSessions" | "$listLocalSessions" => {
-                bail!(InvalidNamespace, "a view reads a collection, which {name} does not")
-            }
-            _ => {}
+    for (name, _) in stages.iter().filter_map(|stage| fields(stage).next()) {
+        if matches!(name.as_str(), "$documents" | "$currentOp" | "$listSessions" | "$listLocalSessions") {
+            bail!(InvalidNamespace, "a view reads a collection, which {name} does not");
         }
     }
-    Pipeline::from_client(&stages[has_source.into()..], &Context::with_collation(collation.clone())).map(drop)
+    check_view(stages, &Context::with_collation(collation.clone()))
 }
