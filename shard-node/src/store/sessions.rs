@@ -25,10 +25,12 @@ pub struct Sessions {
     unsaved: Vec<SessionRecord>,
 }
 
+/// Each by its number, with the UUID of its collection: one `bulkWrite` may write to several.
+type Statements = HashMap<u32, ([u8; 16], AppliedStatement)>;
+
 struct Session {
     transaction: i64,
-    collection: [u8; 16],
-    statements: HashMap<u32, AppliedStatement>,
+    statements: Statements,
     /// The latest probe for each statement. Only the attempt that sent it may write.
     attempts: HashMap<u32, ClusterTime>,
     /// How many stored segments there are, and the transaction that they are of.
@@ -77,10 +79,9 @@ impl Sessions {
         let Retry { session, transaction } = retry;
         let last_used = Instant::now();
         let session = self.by_id.entry(session).or_insert_with(|| {
-            let (collection, statements, attempts) = Default::default();
+            let (statements, attempts) = Default::default();
             Session {
                 transaction,
-                collection,
                 statements,
                 attempts,
                 segments: (0, transaction),
@@ -99,13 +100,13 @@ impl Sessions {
     }
 
     /// The statements that were applied under this name.
-    pub fn applied(&mut self, retry: Retry) -> Result<&HashMap<u32, AppliedStatement>> {
+    pub fn applied(&mut self, retry: Retry) -> Result<&Statements> {
         Ok(&self.enter(retry)?.statements)
     }
 
     pub fn recall(&mut self, retry: Retry, number: u32) -> Result<Option<Written>> {
         let applied = self.applied(retry)?.get(&number);
-        Ok(applied.map(|applied| applied.written.as_deref().cloned().unwrap_or_default()))
+        Ok(applied.map(|(_, applied)| applied.written.as_deref().cloned().unwrap_or_default()))
     }
 
     pub fn record(&mut self, record: SessionRecord) {
@@ -131,9 +132,8 @@ impl Sessions {
     /// The next records that a retry could look for in a range of the collection with this `uuid`.
     pub fn export(&self, collection: [u8; 16], request: &CopyRetries) -> Vec<SessionRecord> {
         let CopyRetries { range, since, after_session, .. } = request;
-        let is_wanted = |(id, session): &(&[u8; 16], &Session)| {
-            session.collection == collection && session.saved_at > *since && Some(**id) > *after_session
-        };
+        let is_wanted =
+            |(id, session): &(&[u8; 16], &Session)| session.saved_at > *since && Some(**id) > *after_session;
         let mut sessions: Vec<_> = self.by_id.iter().filter(is_wanted).collect();
         sessions.sort_unstable_by_key(|(id, _)| *id);
         // A write from before the collection was sharded has an empty key, and may be looked for anywhere.
@@ -141,7 +141,14 @@ impl Sessions {
         let records = sessions.into_iter().map(|(id, session)| SessionRecord {
             retry: Retry { session: *id, transaction: session.transaction },
             collection,
-            statements: session.statements.values().filter(belongs).cloned().collect(),
+            statements: session
+                .statements
+                .values()
+                .filter(|(of, _)| *of == collection)
+                .map(|(_, applied)| applied)
+                .filter(belongs)
+                .cloned()
+                .collect(),
         });
         let mut bytes = 0;
         let fits = |record: &SessionRecord| {
@@ -163,7 +170,7 @@ impl Sessions {
 
 impl Session {
     fn remember(&mut self, record: SessionRecord) {
-        self.collection = record.collection;
-        self.statements.extend(record.statements.into_iter().map(|applied| (applied.number, applied)));
+        self.statements
+            .extend(record.statements.into_iter().map(|applied| (applied.number, (record.collection, applied))));
     }
 }

@@ -3,7 +3,7 @@
 mod implied;
 mod matching;
 mod parse;
-mod regex;
+pub(crate) mod regex;
 mod schema;
 
 use std::cmp::Ordering;

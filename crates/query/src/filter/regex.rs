@@ -34,6 +34,10 @@ impl Regex {
         Ok(Regex { compiled, options: options.to_owned() })
     }
 
+    pub fn compiled(&self) -> &pcre2::bytes::Regex {
+        &self.compiled
+    }
+
     /// Matches text, and a stored regular expression that is spelled as this one is.
     pub fn matches(&self, value: RawBsonRef) -> Result<bool> {
         match value {
