@@ -2,7 +2,7 @@
 //! with each document as a hidden field, which the query's last stage removes.
 
 use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf};
-use shardine_wire::{Result, bail};
+use shardine_wire::{Error, Result, bail};
 
 use crate::element::{elements, mentions};
 use crate::lookup;
@@ -43,16 +43,21 @@ pub fn is_mentioned(specification: &RawDocument) -> bool {
     mentions(specification, &|name, _| name == "$meta")
 }
 
-/// Refuses what `reader` asks of a text search or a search by distance, if `filter` is not one.
-pub(crate) fn check_available(reader: &RawDocument, filter: &RawDocument) -> Result<()> {
-    let is_near = |name: &str, _: RawBsonRef| name.starts_with('$') && name.to_lowercase().contains("near");
-    let is_text = |name: &str, _: RawBsonRef| name == "$text";
+/// Refuses what `reader` asks for if `origin`, which is the query's filter or its first stage, does not give it.
+pub(crate) fn check_available(reader: &RawDocument, origin: &RawDocument) -> Result<()> {
     let asks = |wanted| mentions(reader, &|name, value| name == "$meta" && value == RawBsonRef::String(wanted));
-    if asks("textScore") && !mentions(filter, &is_text) {
-        bail!(40218, "only a query with $text has a text score");
+    let has = |wanted| mentions(origin, &|name, _| name == wanted);
+    let is_near = || mentions(origin, &|name, _| name.starts_with('$') && name.to_lowercase().contains("near"));
+    let is_detailed = || mentions(origin, &|name, value| name == "scoreDetails" && value == true.into());
+    let lacking = [
+        ("textScore", has("$text")),
+        ("score", has("$text") || has("$rankFusion")),
+        ("scoreDetails", is_detailed()),
+        ("geoNearDistance", is_near()),
+        ("geoNearPoint", is_near()),
+    ];
+    if let Some((name, _)) = lacking.iter().find(|(name, is_given)| !is_given && asks(name)) {
+        bail!(40218, "this query gives its documents no {name}");
     }
-    if (asks("geoNearDistance") || asks("geoNearPoint")) && !mentions(filter, &is_near) {
-        bail!(40218, "only a search by distance has a distance and a point");
-    }
-    Ok(())
+    if asks("sortKey") { Err(Error::unsupported("the metadata sortKey")) } else { Ok(()) }
 }

@@ -5,7 +5,7 @@ use shardine_wire::{Code, Result, bail, error, field, fields};
 
 use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
 use crate::path::check_field_path;
-use crate::value::{is_number, truncate};
+use crate::value::{is_number, rounded};
 use crate::{Collation, Context, Expression, metadata};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,9 +19,9 @@ impl Sort {
         let mut sort = Sort { fields: Vec::new(), collation: context.collation.clone() };
         for (path, direction) in fields(specification) {
             let path = path.as_str();
-            let kind = match (direction, truncate(direction)) {
-                (_, Some((1, _))) => KeyKind::Ascending,
-                (_, Some((-1, _))) => KeyKind::Descending,
+            let kind = match (direction, rounded(direction)) {
+                (_, Some(1)) => KeyKind::Ascending,
+                (_, Some(-1)) => KeyKind::Descending,
                 (RawBsonRef::Document(meta), _) if fields(meta).next().is_some_and(|(name, _)| name == "$meta") => {
                     sort.fields.push(by_metadata(meta)?);
                     continue;

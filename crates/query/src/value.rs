@@ -6,6 +6,7 @@ use bson::raw::{RawBinaryRef, RawBsonRef, RawDocument};
 use bson::spec::{BinarySubtype, ElementType};
 use shardine_wire::{fields, items};
 
+use crate::Number;
 use crate::decimal::Decimal;
 use crate::element::with_payload;
 use crate::key::encode_key;
@@ -202,6 +203,12 @@ pub(crate) fn truncate(value: RawBsonRef) -> Option<(i64, bool)> {
         }
         _ => None,
     }
+}
+
+/// A number as MongoDB reads a count or a direction: a double is cut toward zero, a decimal is rounded, and NaN is 0.
+pub fn rounded(value: RawBsonRef) -> Option<i64> {
+    let nearest = || Some(Number::of(value)?.to_f64().round_ties_even());
+    as_i64(value).or_else(|| value.as_f64().or_else(nearest).map(|number| number as i64))
 }
 
 /// Everything is true except false, null, undefined and zero.

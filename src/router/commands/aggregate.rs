@@ -45,6 +45,9 @@ pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
     let mut read = plan(&stages, &context)?;
     let output = stages.last().map(|last| Output::parse(last, &context)).transpose()?.flatten();
     if output.is_some() {
+        if call.common.consistency.is_linearizable {
+            bail!(InvalidOptions, "a pipeline that writes cannot be linearizable");
+        }
         read = plan(&stages[..stages.len() - 1], &context)?;
     }
     match stages.first().and_then(|first| fields(first).next()).map_or("", |(name, _)| name.as_str()) {
@@ -70,9 +73,10 @@ pub async fn aggregate(mut call: Call<'_>) -> Reply {
         None => read.open(call.router, options.first_batch, call.common.deadline, None).await?,
         Some((output, target)) => {
             let mut writing = Writing::new(call.router, target, call.common.deadline);
-            writing.bypasses_validation = bypasses_validation;
+            (writing.bypasses_validation, writing.concern) = (bypasses_validation, call.common.write_concern.clone());
             Box::pin(output.write(&read.clone().resolved(call.router).await?, &mut writing)).await?;
-            Cursor::default()
+            let reply = call.router.cursors.open(read.namespace.as_str(), Cursor::default(), options, &call.common);
+            return writing.concluded(reply.await?).await;
         }
     };
     call.router.cursors.open(read.namespace.as_str(), cursor, options, &call.common).await

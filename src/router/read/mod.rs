@@ -9,10 +9,11 @@ mod stages;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bson::rawdoc;
 use shardine_catalog::{Collection, Namespace, View};
-use shardine_protocol::read::{self, Selection, Work};
-use shardine_query::remote::Remote;
-use shardine_query::{Context, Filter, RangeSet, SplitPipeline, listed_documents};
+use shardine_protocol::read::{self, Hint, Selection, Work};
+use shardine_query::remote::{RankFusion, Remote};
+use shardine_query::{Context, Direction, Filter, RangeSet, SplitPipeline, listed_documents};
 use shardine_wire::{Code, Doc, Error, Result, bail};
 
 use super::concerns::Consistency;
@@ -106,9 +107,16 @@ impl Read {
             Some(hint) => Some(hint.resolve(router, collection).await?),
             None => None,
         };
+        // The natural order of a clustered collection is that of `_id`.
+        let (sort, hint) = match (sort, hint) {
+            (None, Some(Hint::Natural(direction))) if collection.spec.options.clustering.is_some() && !counts_only => {
+                (Some(rawdoc! { "_id": if direction == Direction::Forward { 1 } else { -1 } }.into()), None)
+            }
+            (sort, hint) => (sort.clone(), hint),
+        };
         let output = if *counts_only { read::Output::Count } else { read::Output::Documents(shard_stages.clone()) };
         Ok(Work {
-            selection: Selection { filter: filter.clone(), sort: sort.clone(), hint, context: self.context.clone() },
+            selection: Selection { filter: filter.clone(), sort, hint, context: self.context.clone() },
             limit: *limit,
             output,
         })
@@ -122,7 +130,7 @@ impl Read {
         deadline: Option<Instant>,
         tally: Option<Tally>,
     ) -> Result<Cursor> {
-        if let Some(documents) = self.made_up(router).await? {
+        if let Some(documents) = self.made_up(router, deadline).await? {
             return self.over(router, &documents);
         }
         let filter = Filter::parse(&self.plan.filter, &self.context)?;
@@ -174,11 +182,14 @@ impl Read {
     }
 
     /// The documents that the read starts from, if no shard has them.
-    async fn made_up(&self, router: &Arc<Router>) -> Result<Option<Vec<Doc>>> {
+    async fn made_up(&self, router: &Arc<Router>, deadline: Option<Instant>) -> Result<Option<Vec<Doc>>> {
         let (database, collection) = (self.namespace.database(), self.namespace.collection());
         match &self.plan.source {
             None if database == "config" => Box::pin(views::config::documents(router, collection)).await.map(Some),
             None => Ok(None),
+            Some(source) if let Some(fusion) = RankFusion::of(source)? => {
+                Box::pin(Host::of(self, router).fuse(fusion, deadline)).await.map(Some)
+            }
             Some(source) => match listed_documents(source, &self.context)? {
                 None => {
                     Box::pin(views::sources::documents(

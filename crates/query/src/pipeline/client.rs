@@ -4,7 +4,7 @@ use bson::raw::{RawBsonRef, RawDocument};
 use shardine_wire::{Code, Doc, Error, Result, bail, error, fields, items};
 
 use super::parse::{self, INTERNAL_PREFIX, parts};
-use super::remote::Remote;
+use super::remote::{RankFusion, Remote};
 use super::shorthand;
 use crate::{Context, Expression};
 
@@ -14,10 +14,10 @@ pub(super) const NESTING_MAX: usize = 20;
 
 /// The stages that take no input. The router makes their documents.
 const SOURCES: &str = "$collStats $currentOp $documents $indexStats $listCatalog $listClusterCatalog \
-    $listLocalSessions $listSampledQueries $listSessions $planCacheStats $querySettings $queryStats \
+    $listLocalSessions $listSampledQueries $listSessions $planCacheStats $querySettings $queryStats $rankFusion \
     $shardedDataDistribution";
 
-const UNSUPPORTED: &str = "$changeStream $changeStreamSplitLargeEvent $listSearchIndexes $rankFusion $rerank $score \
+const UNSUPPORTED: &str = "$changeStream $changeStreamSplitLargeEvent $listSearchIndexes $rerank $score \
     $scoreFusion $search $searchMeta $vectorSearch";
 
 fn is_among(names: &str, name: &str) -> bool {
@@ -55,6 +55,7 @@ pub fn check_view(stages: &[Doc], context: &Context) -> Result<()> {
 #[derive(Default)]
 pub(super) struct Checker {
     depth: usize,
+    is_in_facet: bool,
 }
 
 impl Checker {
@@ -63,8 +64,10 @@ impl Checker {
             bail!(232, "pipelines may nest at most {NESTING_MAX} deep");
         }
         self.depth += 1;
+        let was_in_facet = self.is_in_facet;
+        self.is_in_facet |= owner == Owner::Facet;
         self.pipeline(stages, context, owner)?;
-        self.depth -= 1;
+        (self.depth, self.is_in_facet) = (self.depth - 1, was_in_facet);
         Ok(())
     }
 
@@ -79,13 +82,21 @@ impl Checker {
                 return Err(parse::unknown(name));
             }
             check_owner(name, owner)?;
+            if self.is_in_facet && name != "$documents" {
+                check_owner(name, Owner::Facet)?;
+            }
             if is_among(UNSUPPORTED, name) {
                 return Err(Error::unsupported(format_args!("the stage {name}")));
+            }
+            if matches!((name, argument), ("$match", RawBsonRef::Document(filter)) if has_operator(filter, &["$where"]))
+            {
+                bail!(BadValue, "$match cannot use $where");
             }
             let steps = shorthand::expand(stage, context)?;
             match Remote::parse(stage, context) {
                 Some(remote) => remote?.check(self, context)?,
                 None if name == "$documents" => drop(Expression::parse(argument, context)?),
+                None if name == "$rankFusion" => RankFusion::parse(argument)?.check(self, context)?,
                 None if is_source(name) => {}
                 None => drop(parse::compile(&steps, context)?),
             }
@@ -104,7 +115,14 @@ fn check_owner(name: &str, owner: Owner) -> Result<()> {
         Owner::View if writes || name == "$changeStream" => 167,
         Owner::Lookup if writes || name == "$changeStream" => 51047,
         Owner::Union if writes || name == "$changeStream" => 31441,
-        Owner::Facet if writes || is_source(name) || matches!(name, "$facet" | "$geoNear" | "$changeStream") => 40600,
+        Owner::Facet
+            if writes
+                || is_source(name)
+                || matches!(name, "$facet" | "$geoNear")
+                || name.starts_with("$changeStream") =>
+        {
+            40600
+        }
         _ => return Ok(()),
     };
     Err(Error::new(Code(code), format!("{name} cannot be used in a view or in a nested pipeline of this kind")))
@@ -114,6 +132,7 @@ fn check_place(stage: &RawDocument, is_first: bool, is_last: bool) -> Result<()>
     match parts(stage)? {
         (name @ ("$out" | "$merge"), _) if !is_last => bail!(40601, "{name} must be the last stage"),
         ("$geoNear", _) if !is_first => bail!(40603, "$geoNear must be the first stage"),
+        ("$rankFusion", _) if !is_first => bail!(10170100, "$rankFusion must be the first stage"),
         (name, _) if !is_first && is_source(name) => bail!(40602, "{name} must be the first stage"),
         ("$match", RawBsonRef::Document(filter)) if has_operator(filter, &["$near", "$nearSphere", "$geoNear"]) => {
             bail!(5626500, "$match cannot sort by distance: use $geoNear")

@@ -76,7 +76,7 @@ impl SplitPipeline {
             bail!(17313, "a $match with $text must come first");
         }
         // A nested pipeline has metadata of its own.
-        let readers = whole.iter().filter(|stage| !matches!(name_of(stage), "$lookup" | "$unionWith"));
+        let readers = whole.iter().filter(|stage| !matches!(name_of(stage), "$lookup" | "$unionWith" | "$rankFusion"));
         split.keep_metadata_for(readers, context)?;
         Ok(SplitPipeline { whole, ..split })
     }
@@ -84,7 +84,7 @@ impl SplitPipeline {
     fn keep_metadata_for<'a>(&mut self, readers: impl Iterator<Item = &'a Doc>, context: &mut Context) -> Result<()> {
         context.keeps_metadata = false;
         for reader in readers.filter(|reader| metadata::is_mentioned(reader)) {
-            metadata::check_available(reader, &self.filter)?;
+            metadata::check_available(reader, self.source.as_ref().unwrap_or(&self.filter))?;
             context.keeps_metadata = true;
         }
         self.router_stages.extend(context.keeps_metadata.then(|| stage(metadata::DETACH, true)).transpose()?);
@@ -158,6 +158,14 @@ impl SplitPipeline {
         }
         split.keep_metadata_for(split.sort.clone().iter().chain(&projection), context)?;
         Ok(split)
+    }
+
+    /// Ends a find with a stage that reads metadata.
+    pub fn showing(mut self, stage: Doc, context: &mut Context) -> Result<SplitPipeline> {
+        self.router_stages.retain(|stage| name_of(stage) != metadata::DETACH);
+        self.keep_metadata_for([&stage].into_iter(), context)?;
+        self.shard_stages.push(stage);
+        Ok(self)
     }
 
     /// Takes the leading stages that an index may serve: filters, and one sort among them. Returns the others.

@@ -5,7 +5,8 @@ use shardine_wire::{Result, bail, error, fields};
 
 use super::{Sink, Sorter, Stage};
 use crate::expression::builder::Builder;
-use crate::{Context, Filter, Number, Sort, metadata};
+use crate::value::rounded;
+use crate::{Context, Filter, Sort, metadata};
 
 pub(super) struct Match(Filter);
 
@@ -117,14 +118,15 @@ impl Sample {
     pub fn parse(argument: RawBsonRef, is_partial: bool, context: &Context) -> Result<Sample> {
         let mut size = None;
         for (name, value) in fields(argument.as_document().ok_or_else(|| error!(28745, "$sample takes a document"))?) {
-            match (name.as_str(), Number::of(value).map(|number| number.to_f64() as usize)) {
+            match (name.as_str(), rounded(value)) {
                 ("size", None) => bail!(28746, "the size of $sample must be a number"),
-                ("size", Some(0)) => bail!(28747, "the size of $sample must be positive"),
                 ("size", given) => size = given,
                 _ => bail!(28748, "$sample has no parameter '{name}'"),
             }
         }
         let size = size.ok_or_else(|| error!(28749, "$sample needs 'size'"))?;
+        let size = usize::try_from(size).ok().filter(|size| *size > 0);
+        let size = size.ok_or_else(|| error!(28747, "the size of $sample must be positive"))?;
         Ok(Sample { size, sorter: Sorter::new(Some(size), context), is_partial })
     }
 }

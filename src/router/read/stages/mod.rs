@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use shardine_catalog::Namespace;
-use shardine_query::remote::{Probe, Remote, Target};
+use shardine_query::remote::{Probe, RankFusion, Remote, Target};
 use shardine_query::{Context, Pipeline};
 use shardine_wire::{Doc, Result, bail};
 
@@ -92,6 +92,17 @@ impl Host {
             let read = Read::of_stages(namespace, stages, None, context, consistency)?.below(self.depth)?;
             read.open(&self.router, u32::MAX, deadline, None).await
         })
+    }
+
+    pub async fn fuse(mut self, mut fusion: RankFusion, deadline: Option<Instant>) -> Result<Vec<Doc>> {
+        self.context.has_own_collation = !self.context.collation.is_simple();
+        for (place, stages) in fusion.pipelines().iter().enumerate() {
+            let mut cursor = self.read(None, stages, deadline).await?;
+            while let Some(document) = cursor.next(u32::MAX, deadline).await? {
+                fusion.add(place, &document, &self.context)?;
+            }
+        }
+        Ok(fusion.finish(&self.context))
     }
 
     /// Makes the probe's query, followed by `stages`. Returns false, having given up, if it finds over `bytes_max`.

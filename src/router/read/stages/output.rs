@@ -44,7 +44,9 @@ impl Output {
         if is_internal_database(target.database()) {
             return Err(Error::new(Code(in_internal), format!("a pipeline cannot write to the database of {target}")));
         }
-        target.check_creatable().map(|()| target)
+        let is_out = matches!(self, Output::Replace(_));
+        let refusal = |error: Error| if is_out { Error::new(Code::IllegalOperation, error.message()) } else { error };
+        target.check_creatable().map_err(refusal).map(|()| target)
     }
 
     /// `writing` names the [target](Output::target).

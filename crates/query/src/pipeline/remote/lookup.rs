@@ -43,6 +43,9 @@ enum Local {
 impl Lookup {
     pub(super) fn parse(argument: RawBsonRef, context: &Context) -> Result<Lookup> {
         let options = argument.as_document().ok_or_else(|| error!(FailedToParse, "$lookup takes a document"))?;
+        if field(options, "from").or_else(|| field(options, "pipeline")).is_none() {
+            bail!(FailedToParse, "$lookup needs 'from'");
+        }
         let (mut collection, mut stages, mut variables) = (None, None, None);
         let (mut local, mut foreign, mut into) = (None, None, None);
         for (name, value) in fields(options) {
@@ -50,7 +53,8 @@ impl Lookup {
             match (name.as_str(), value) {
                 ("from", _) => collection = Some(parse_from(value)?),
                 ("pipeline", _) => stages = Some(parse_stages(value, Code::TypeMismatch, Code::TypeMismatch)?),
-                ("let" | "localField" | "foreignField", RawBsonRef::Null) => {}
+                ("let" | "as" | "localField" | "foreignField", RawBsonRef::Null) => {}
+                ("localField" | "foreignField", RawBsonRef::String("")) => {}
                 ("let", RawBsonRef::Document(given)) => variables = Some(Variables::parse(given, context)?),
                 ("let", _) => bail!(TypeMismatch, "the 'let' of $lookup must be a document"),
                 ("localField", _) => local = path()?,
@@ -71,6 +75,9 @@ impl Lookup {
             (Foreign { collection, stages: stages.unwrap_or_default() }, variables.unwrap_or_default());
         if foreign.collection.is_none() && !foreign.begins_with_documents() {
             bail!(FailedToParse, "$lookup needs 'from', or a pipeline that begins with $documents");
+        }
+        if foreign.collection.is_some() && foreign.begins_with_documents() {
+            bail!(InvalidNamespace, "a $lookup whose pipeline begins with $documents takes no 'from'");
         }
         let equality = equality.or_else(|| match parts(foreign.stages.first()?).ok()? {
             ("$match", RawBsonRef::Document(filter)) => equality_in(field(filter, "$expr")?, &variables),
@@ -159,8 +166,8 @@ impl Lookup {
 
 /// The collections of `config` are the only ones that another database may name.
 pub(super) fn parse_from(value: RawBsonRef) -> Result<Target> {
-    let text = |name| field(value.as_document()?, name)?.as_str();
-    match (value, text("db"), text("coll")) {
+    let [database, collection] = value.as_document().map_or(Ok([None, None]), Target::parts)?;
+    match (value, database.as_deref(), collection.as_deref()) {
         (RawBsonRef::String(""), ..) => bail!(InvalidNamespace, "'from' needs the name of a collection"),
         (RawBsonRef::String(name), ..) => Ok(Target::named(name)),
         (_, Some("config"), Some(name @ ("chunks" | "collections"))) => {

@@ -1,14 +1,17 @@
 //! The stages that the router runs itself, because they read or write other collections or may hold stages that do.
 //! Here is what they mean. Fetching and writing is the router's.
 
+mod fusion;
 mod graph;
 mod lookup;
 mod output;
 mod probe;
 
 use bson::raw::{RawBsonRef, RawDocument};
+use foldhash::HashSet;
 use shardine_wire::{Code, Doc, Error, Result, bail, error, fields, items};
 
+pub use self::fusion::RankFusion;
 pub use self::graph::{GraphLookup, Search};
 pub use self::lookup::{Joined, Lookup};
 pub use self::output::{Merge, Target, WhenMatched, WhenNotMatched};
@@ -50,6 +53,11 @@ impl Remote {
     /// `None` if the stage is of another kind.
     pub fn parse(stage: &RawDocument, context: &Context) -> Option<Result<Remote>> {
         let (name, argument) = parts(stage).ok()?;
+        let mut seen = HashSet::default();
+        let mut options = argument.as_document().filter(|_| Remote::NAMES.contains(&name)).into_iter().flat_map(fields);
+        if let Some((repeated, _)) = options.find(|(option, _)| !seen.insert(*option)) {
+            return Some(Err(error!(IDLDuplicateField, "{name} has '{repeated}' twice")));
+        }
         Some(match name {
             "$lookup" => Lookup::parse(argument, context).map(Remote::Lookup),
             "$graphLookup" => GraphLookup::parse(argument, context).map(Remote::GraphLookup),
@@ -127,6 +135,15 @@ fn parse_path(name: &str, value: RawBsonRef, not_string: Code) -> Result<String>
     check_field_path(path).map(|()| path.to_owned())
 }
 
+/// The name of one of several pipelines.
+fn check_name(name: &str) -> Result<()> {
+    match name {
+        "" => bail!(15998, "a pipeline needs a name"),
+        _ if name.contains('.') && !name.starts_with('$') => bail!(16412, "the name '{name}' has a dot"),
+        _ => check_field_path(name),
+    }
+}
+
 fn parse_union(argument: RawBsonRef) -> Result<Foreign> {
     let mut foreign = Foreign::default();
     match argument {
@@ -153,11 +170,7 @@ fn parse_facets(argument: RawBsonRef) -> Result<Vec<(String, Vec<Doc>)>> {
     let facets = argument.as_document().filter(|facets| !facets.is_empty());
     let facet = |(name, stages): (&bson::raw::CStr, _)| {
         let name = name.as_str();
-        match name {
-            "" => bail!(15998, "a facet needs a name"),
-            _ if name.contains('.') && !name.starts_with('$') => bail!(16412, "the facet '{name}' has a dot"),
-            _ => check_field_path(name)?,
-        }
+        check_name(name)?;
         Ok((name.to_owned(), parse_stages(stages, Code(40170), Code(40171))?))
     };
     fields(facets.ok_or_else(|| error!(40169, "$facet takes a document of pipelines"))?).map(facet).collect()

@@ -23,7 +23,7 @@ impl Target {
     }
 
     /// Reads `{db, coll}`, of which either may be left out.
-    fn parts(options: &RawDocument) -> Result<[Option<String>; 2]> {
+    pub(super) fn parts(options: &RawDocument) -> Result<[Option<String>; 2]> {
         let [mut database, mut collection] = [None, None];
         for (name, value) in fields(options) {
             match (name.as_str(), value) {
@@ -32,7 +32,7 @@ impl Target {
                 ("coll", RawBsonRef::String(name)) => collection = Some(name.to_owned()),
                 ("timeseries", RawBsonRef::Document(_)) => return Err(Error::unsupported("time-series collections")),
                 ("db" | "coll" | "timeseries", _) => bail!(TypeMismatch, "'{name}' cannot be {}", type_name(value)),
-                _ => bail!(IDLUnknownField, "a collection to write to has no parameter '{name}'"),
+                _ => bail!(IDLUnknownField, "the name of a collection has no parameter '{name}'"),
             }
         }
         Ok([database, collection])
@@ -157,7 +157,6 @@ fn parse_into(value: RawBsonRef) -> Result<Target> {
             }
             _ => bail!(5786801, "the 'into' of $merge needs 'coll'"),
         },
-        RawBsonRef::Null => bail!(IDLFailedToParse, "$merge needs 'into'"),
         _ => bail!(51178, "the 'into' of $merge must be a name or a document, not {}", type_name(value)),
     }
 }
