@@ -3,6 +3,7 @@
 //! `store` keeps records, indexes, sizes and retry records consistent. `read`, `write` and `change` answer requests to
 //! the leader, which is a `Shard`. A `Member` answers the reads that need no leader.
 
+mod audit;
 mod change;
 mod member;
 mod read;

@@ -163,6 +163,8 @@ impl Member {
             };
             let recorded = Recorded::install();
             let replica = Replica::open(&data_dir, settings).await?;
+            // Sorts and groups spill to the disk that is meant for data. Their files have no names, so none is left.
+            _ = tempfile::env::override_temp_dir(&data_dir);
             tokio::spawn(recorded.serve(http, replica.clone()));
             run(replica, listener, shutdown).await
         })

@@ -103,6 +103,32 @@ impl<'a> Arguments<'a> {
         self.typed(name, "an array of documents", |value| items(value.as_array()?).map(nested).collect())
     }
 
+    /// An array of `kind`, without its nulls, which MongoDB passes over.
+    pub fn list<T>(
+        &mut self,
+        name: &str,
+        kind: &str,
+        convert: impl Fn(RawBsonRef<'a>) -> Option<T>,
+    ) -> Result<Option<Vec<T>>> {
+        let Some(array) = self.array(name)? else { return Ok(None) };
+        let convert = |item| convert(item).ok_or_else(|| self.mistyped(name, item, &format!("an array of {kind}")));
+        items(array).filter(|item| *item != RawBsonRef::Null).map(convert).collect::<Result<_>>().map(Some)
+    }
+
+    /// Like [`Arguments::list`], of documents.
+    pub fn document_list(&mut self, name: &str) -> Result<Option<Vec<Doc>>> {
+        let owner = self.owner;
+        self.list(name, "documents", |item| item.as_document().map(|document| owner.nested(document)))
+    }
+
+    pub fn long(&mut self, name: &str) -> Result<Option<i64>> {
+        self.typed(name, "a long", RawBsonRef::as_i64)
+    }
+
+    pub fn fraction(&mut self, name: &str) -> Result<Option<f64>> {
+        self.typed(name, "a number", |value| Number::of(value).map(Number::to_f64))
+    }
+
     pub fn text(&mut self, name: &str) -> Result<Option<&'a str>> {
         self.typed(name, "a string", RawBsonRef::as_str)
     }

@@ -10,9 +10,9 @@ use shardine_query::{as_i64, is_number, type_name};
 use shardine_wire::{ClusterTime, Doc, Error, Result, bail, error, field};
 
 use super::Router;
+use super::activity::Client;
 use super::arguments::Arguments;
 use super::concerns::{Consistency, WriteConcern};
-use super::connection::Client;
 
 /// A client's cluster time is not signed, so one that is further ahead of our own than this does not move the clock.
 const CLOCK_DRIFT_MAX: Duration = Duration::from_secs(60 * 60);
@@ -20,6 +20,7 @@ const CLOCK_DRIFT_MAX: Duration = Duration::from_secs(60 * 60);
 /// MongoDB's limits, which drivers learn from `hello`.
 pub const MAX_WRITE_BATCH: usize = 100_000;
 pub const SESSION_TIMEOUT_MINUTES: i32 = 30;
+pub const SESSION_LIFETIME: Duration = Duration::from_mins(SESSION_TIMEOUT_MINUTES as u64);
 
 pub type SessionId = [u8; 16];
 
@@ -36,6 +37,8 @@ pub struct Call<'a> {
 
 #[derive(Clone, Default)]
 pub struct Common<'a> {
+    /// The whole command, for a cursor to say where it came from.
+    pub body: Option<&'a Doc>,
     pub database: &'a str,
     pub session: Option<SessionId>,
     pub transaction: Option<i64>,
@@ -141,7 +144,7 @@ fn observe_time(gossip: &RawDocument, router: &Router) {
     }
 }
 
-pub fn session_id(session: &RawDocument) -> Result<SessionId> {
+fn session_id(session: &RawDocument) -> Result<SessionId> {
     let id = field(session, "id").and_then(RawBsonRef::as_binary).and_then(|id| id.bytes.try_into().ok());
     id.ok_or_else(|| error!(IDLFailedToParse, "a session needs a UUID as its id"))
 }

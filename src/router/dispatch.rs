@@ -11,16 +11,16 @@ use shardine_wire::message::Message;
 use shardine_wire::{ClusterTime, Doc, Error, Result, bail, document_with_capacity, error, fields, validate};
 
 use super::Router;
+use super::activity::Client;
 use super::arguments::Arguments;
 use super::call::{Call, Common, within};
 use super::commands::{self, Command};
-use super::connection::Client;
 use super::metrics::{CommandMetrics, Metrics};
 use super::reply::describe;
 use super::routing::is_outage;
 
 /// MongoDB's limit: a stored document's depth, and room for the command around it.
-const MESSAGE_DEPTH_MAX: usize = 200;
+pub const MESSAGE_DEPTH_MAX: usize = 200;
 
 const GOSSIP_BYTES: usize = 88;
 
@@ -71,16 +71,18 @@ async fn run(router: &Arc<Router>, client: &Client, message: Result<Message>) ->
     let mut arguments = Arguments::new(name, &body);
     arguments.take(name);
     let mut common = Common::take_from(&mut arguments, router)?;
+    common.body = Some(&body);
     if let Some(namespace) = &query_namespace {
         let database = namespace.strip_suffix(".$cmd").filter(|_| matches!(command.name, "hello" | "isMaster"));
         common.database =
             database.ok_or_else(|| error!(UnsupportedOpQueryCommand, "only a handshake may use OP_QUERY"))?;
     }
-    check(command, &common, &sequences)?;
+    check(command, &body, &common, &sequences)?;
 
     let (deadline, is_retryable) = (common.deadline, common.transaction.is_some());
+    let operation = (&body, common.session, started);
     let call = Call { router, client, body: &body, subject, arguments, sequences, common };
-    let outcome = within(deadline, (command.run)(call)).await;
+    let outcome = router.activity.run(client, operation, within(deadline, (command.run)(call))).await;
     metrics.record(started.elapsed(), outcome.is_ok());
     match outcome {
         Err(error) if is_retryable && is_outage(&error) => {
@@ -90,7 +92,7 @@ async fn run(router: &Arc<Router>, client: &Client, message: Result<Message>) ->
     }
 }
 
-fn check(command: &Command, common: &Common, sequences: &[(String, Vec<Doc>)]) -> Result<()> {
+fn check(command: &Command, body: &Doc, common: &Common, sequences: &[(String, Vec<Doc>)]) -> Result<()> {
     let name = command.name;
     if common.database.is_empty() {
         bail!(40571, "the command names no database in '$db'");
@@ -98,8 +100,8 @@ fn check(command: &Command, common: &Common, sequences: &[(String, Vec<Doc>)]) -
     if command.is_admin_only && common.database != "admin" {
         bail!(Unauthorized, "{name} may only be run against the admin database");
     }
-    if common.is_api_strict && !command.is_in_stable_api {
-        bail!(APIStrictError, "{name} is not in version 1 of the API, and apiStrict is set");
+    if common.is_api_strict {
+        commands::check_stable(command, body)?;
     }
     if common.write_concern.is_some() && !command.writes() {
         bail!(InvalidOptions, "{name} writes nothing, so it takes no write concern");

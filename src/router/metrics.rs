@@ -25,6 +25,10 @@ pub struct Traffic {
     pub connections_made: AtomicU64,
     pub bytes_in: AtomicU64,
     pub bytes_out: AtomicU64,
+    /// Documents and statements, rather than commands.
+    pub inserts: AtomicU64,
+    pub updates: AtomicU64,
+    pub deletes: AtomicU64,
 }
 
 pub struct CommandMetrics {

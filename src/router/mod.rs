@@ -3,6 +3,7 @@
 //! `connection` reads messages and `dispatch` picks a command. `read` and `write` do the work on shards, by the chunk
 //! maps that `routing` keeps. `views` are the collections and statistics that are made up from the catalog.
 
+mod activity;
 mod arguments;
 mod call;
 mod commands;
@@ -26,6 +27,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::metrics::Metrics;
+use activity::Activity;
 use dispatch::Commands;
 use read::Cursors;
 use routing::Routing;
@@ -37,6 +39,7 @@ struct Router {
     clock: Arc<Clock>,
     info: RouterInfo,
     routing: Routing,
+    activity: Activity,
     cursors: Cursors,
     commands: Commands,
     metrics: Metrics,
@@ -65,6 +68,7 @@ pub async fn run(
     let router = Arc::new(Router {
         info: RouterInfo { address: listener.local_addr()?.to_string(), started_millis },
         routing: Routing::new(config_members, clock.clone()),
+        activity: Activity::default(),
         cursors: Cursors::default(),
         commands: Commands::new(&metrics),
         clock,
@@ -79,6 +83,7 @@ pub async fn run(
         loop {
             tokio::time::sleep(UPKEEP_INTERVAL).await;
             router.cursors.close_idle();
+            router.activity.expire_sessions();
             router.metrics.keep_up();
         }
     };

@@ -1,9 +1,11 @@
-//! What a router asks of the config node about collections and views.
+//! What a router asks about collections and views, mostly of the config node.
 
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{Cap, CollectionOptions, Namespace, Validation, View};
 use shardine_query::Collation;
 use shardine_wire::Doc;
+
+use crate::Scope;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CreateCollection {
@@ -76,4 +78,30 @@ pub struct CollectionChanges {
 pub struct ConvertToCapped {
     pub namespace: Namespace,
     pub cap: Cap,
+}
+
+/// Has a shard check its documents and its index entries against each other.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Audit {
+    pub scope: Scope,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Findings {
+    pub records: u64,
+    /// Those that are not BSON, or not where their shard key says.
+    pub corrupt: u64,
+    /// Those that fail the validator.
+    pub noncompliant: u64,
+    pub indexes: Vec<IndexFindings>,
+    pub errors: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct IndexFindings {
+    pub name: String,
+    pub keys: u64,
+    pub missing: u64,
+    pub extra: u64,
+    pub is_multikey: bool,
 }

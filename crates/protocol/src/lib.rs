@@ -76,6 +76,7 @@ requests! {
         12: write::Probe => write::Probed,
         13: write::Recall => Vec<u32>,
         14: write::Trim => (),
+        15: collections::Audit => collections::Findings,
         19: control::Identify => Option<control::Join>,
         20: control::Join => (),
         21: control::Settle => (),

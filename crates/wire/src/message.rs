@@ -15,7 +15,7 @@ use crate::{Doc, Error, Result, bail, error};
 /// MongoDB's limit, which drivers learn from `hello`.
 pub const MAX_MESSAGE_BYTES: usize = 48_000_000;
 
-const HEADER_BYTES: usize = 16;
+pub(crate) const HEADER_BYTES: usize = 16;
 /// The read buffer grows by this much at a time, so that a length alone cannot make us allocate.
 const RESERVE_BYTES_MAX: usize = 4 << 20;
 
@@ -53,7 +53,7 @@ impl Decoder for FrameCodec {
 }
 
 /// One whole message, header included.
-pub struct Frame(Bytes);
+pub struct Frame(pub(crate) Bytes);
 
 pub struct Message {
     pub body: Doc,
@@ -76,7 +76,7 @@ impl Frame {
         (&self.0[8..]).get_i32_le()
     }
 
-    fn opcode(&self) -> i32 {
+    pub(crate) fn opcode(&self) -> i32 {
         (&self.0[12..]).get_i32_le()
     }
 
@@ -144,7 +144,7 @@ pub fn write_message(out: &mut Vec<u8>, request_id: i32, response_to: i32, body:
     out.put_slice(body.as_bytes());
 }
 
-fn write_header(out: &mut Vec<u8>, payload_bytes: usize, request_id: i32, response_to: i32, opcode: i32) {
+pub(crate) fn write_header(out: &mut Vec<u8>, payload_bytes: usize, request_id: i32, response_to: i32, opcode: i32) {
     out.reserve(HEADER_BYTES + payload_bytes);
     for number in [(HEADER_BYTES + payload_bytes) as i32, request_id, response_to, opcode] {
         out.put_i32_le(number);

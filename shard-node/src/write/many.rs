@@ -10,6 +10,7 @@ use shardine_protocol::Scope;
 use shardine_protocol::write::Outcome;
 use shardine_query::{KeyRange, RangeSet};
 use shardine_replica::View;
+use shardine_wire::link::Caller;
 use shardine_wire::{Result, error};
 
 use super::modify::Write;
@@ -72,7 +73,7 @@ impl Shard {
     async fn modify_each(&self, write: &Write, positions: &[Vec<u8>], outcome: &mut Outcome) -> Result<()> {
         let mut pending = positions.iter().peekable();
         while pending.peek().is_some() {
-            write.deadline.check()?;
+            write.deadline.check().and(Caller::current().check())?;
             self.tenure.wait_for_room().await?;
             self.write(|store| modify_some(store, write, &mut pending, outcome)).0?;
             tokio::task::yield_now().await;

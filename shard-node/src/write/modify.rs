@@ -10,6 +10,7 @@ use shardine_protocol::write::{Image, Modify, Outcome, Recording, Retry, Stateme
 use shardine_protocol::{Handle, Scope};
 use shardine_query::Update;
 use shardine_replica::Origin;
+use shardine_wire::link::Caller;
 use shardine_wire::{Doc, Error, Result, bail, field};
 
 use super::capped::evict;
@@ -25,6 +26,7 @@ impl Handle<Modify> for Shard {
         for (scope, statement) in request.statements {
             if outcomes.len() % STEP_DOCUMENTS == STEP_DOCUMENTS - 1 {
                 tokio::task::yield_now().await;
+                Caller::current().check()?;
             }
             let (mut outcome, id) = (Outcome::default(), scope.collection);
             let run = async {

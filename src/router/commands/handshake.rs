@@ -1,16 +1,19 @@
-//! What a client asks before it does any work. These take any argument, since clients add new ones freely.
+//! What a client asks before it does any work. Most take any argument, since clients add new ones freely.
 
-use bson::raw::{RawDocumentBuf, cstr};
+use bson::raw::{RawArrayBuf, RawBsonRef, RawDocumentBuf, cstr};
 use bson::{DateTime, rawdoc};
-use shardine_wire::MAX_DOCUMENT_BYTES;
 use shardine_wire::message::MAX_MESSAGE_BYTES;
+use shardine_wire::{Compressor, Doc, MAX_DOCUMENT_BYTES};
 
 use super::{Reply, number};
 use crate::router::call::{Call, MAX_WRITE_BATCH, SESSION_TIMEOUT_MINUTES};
-use crate::router::views::COMPATIBLE_VERSION;
+use crate::router::views::{COMPATIBLE_VERSION, uuid};
 
 /// That of MongoDB 8.3.
 const WIRE_VERSION: i32 = 28;
+
+/// Twice what drivers may send of themselves. More is not kept.
+const METADATA_BYTES_MAX: usize = 1024;
 
 pub async fn hello(mut call: Call<'_>) -> Reply {
     let mut reply = RawDocumentBuf::new();
@@ -27,6 +30,13 @@ pub async fn hello(mut call: Call<'_>) -> Reply {
     reply.append(cstr!("connectionId"), number(call.client.id));
     reply.append(cstr!("maxWireVersion"), WIRE_VERSION);
     reply.append(cstr!("minWireVersion"), 0);
+    if let Some(offered) = call.arguments.list("compression", "names", RawBsonRef::as_str)? {
+        let known = offered.into_iter().filter(|name| Compressor::NAMES.contains(name));
+        reply.append(cstr!("compression"), known.collect::<RawArrayBuf>());
+    }
+    if let Some(metadata) = call.arguments.document("client")?.filter(|given| given.size() <= METADATA_BYTES_MAX) {
+        _ = call.client.metadata.set(Doc::from(&*metadata));
+    }
     Ok(reply)
 }
 
@@ -38,7 +48,7 @@ pub async fn build_info(_: Call<'_>) -> Reply {
     let numbers = COMPATIBLE_VERSION.split('.').flat_map(str::parse::<i32>).chain([0]);
     Ok(rawdoc! {
         "version": COMPATIBLE_VERSION,
-        "versionArray": bson::RawArrayBuf::from_iter(numbers),
+        "versionArray": RawArrayBuf::from_iter(numbers),
         "shardine": { "name": "Shardine", "version": env!("CARGO_PKG_VERSION") },
         "modules": [],
         "bits": usize::BITS as i32,
@@ -47,8 +57,13 @@ pub async fn build_info(_: Call<'_>) -> Reply {
     })
 }
 
-pub async fn connection_status(_: Call<'_>) -> Reply {
-    Ok(rawdoc! { "authInfo": { "authenticatedUsers": [], "authenticatedUserRoles": [] } })
+pub async fn connection_status(mut call: Call<'_>) -> Reply {
+    let mut authentication = rawdoc! { "authenticatedUsers": [], "authenticatedUserRoles": [] };
+    if call.arguments.flag("showPrivileges")? {
+        authentication.append(cstr!("authenticatedUserPrivileges"), RawArrayBuf::new());
+    }
+    call.arguments.finish()?;
+    Ok(rawdoc! { "authInfo": authentication, "uuid": uuid(call.client.uuid) })
 }
 
 pub async fn is_db_grid(call: Call<'_>) -> Reply {

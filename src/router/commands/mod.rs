@@ -4,6 +4,7 @@ mod aggregate;
 mod balancer;
 mod chunks;
 mod collections;
+mod contents;
 mod cursors;
 mod explain;
 mod find;
@@ -11,7 +12,9 @@ mod handshake;
 mod indexes;
 mod members;
 mod server;
+mod sessions;
 mod shards;
+mod stable_api;
 mod statistics;
 mod writes;
 
@@ -21,6 +24,7 @@ use shardine_wire::Result;
 
 use super::call::Call;
 use super::reply::number;
+pub use stable_api::check_stable;
 
 /// A reply without its `ok`.
 type Reply = Result<RawDocumentBuf>;
@@ -41,7 +45,7 @@ impl Command {
         match self.name {
             "insert" | "update" | "delete" | "findAndModify" | "aggregate" | "explain" | "create" | "drop"
             | "dropDatabase" | "collMod" | "convertToCapped" | "createIndexes" | "dropIndexes" => true,
-            "currentOp" | "killOp" | "hostInfo" | "setParameter" => false,
+            "currentOp" | "killOp" | "setParameter" => false,
             name => self.is_admin_only && !name.starts_with("list") && !name.starts_with("get"),
         }
     }
@@ -65,7 +69,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "aggregate" => aggregate::aggregate,
         "count" => find::count,
         "delete" => writes::delete,
-        "endSessions" => server::end_sessions,
         "explain" => explain::explain,
         "find" => find::find,
         "findAndModify" | "findandmodify" => writes::find_and_modify,
@@ -74,7 +77,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "insert" => writes::insert,
         "killCursors" => cursors::kill_cursors,
         "ping" => handshake::ping,
-        "refreshSessions" => server::refresh_sessions,
         "update" => writes::update,
     };
     let stable_admin = commands! { true, true:
@@ -85,15 +87,13 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "buildInfo" | "buildinfo" => handshake::build_info,
         "collStats" | "collstats" => statistics::collection_statistics,
         "connectionStatus" => handshake::connection_status,
+        "dataSize" | "datasize" => contents::data_size,
+        "filemd5" => contents::file_digest,
+        "validateDBMetadata" => stable_api::validate_metadata,
         "dbStats" | "dbstats" => statistics::database_statistics,
         "distinct" => find::distinct,
         "isMaster" | "ismaster" => handshake::hello,
         "isdbgrid" => handshake::is_db_grid,
-        "killAllSessions" => server::kill_all_sessions,
-        "killSessions" => server::end_sessions,
-        "listCommands" => server::list_commands,
-        "serverStatus" => server::server_status,
-        "startSession" => server::start_session,
         "whatsmyuri" => handshake::whats_my_uri,
     };
     let admin = commands! { true, false:
@@ -107,10 +107,6 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "clearJumboFlag" => chunks::clear_jumbo_flag,
         "configureCollectionBalancing" => balancer::configure_collection,
         "enableSharding" | "enablesharding" => shards::enable_sharding,
-        "flushRouterConfig" | "flushrouterconfig" => server::flush_router_config,
-        "getCmdLineOpts" => server::command_line,
-        "getLog" => server::get_log,
-        "getParameter" => server::get_parameter,
         "listMembers" => members::list,
         "listShards" | "listshards" => shards::list_shards,
         "mergeAllChunksOnShard" => chunks::merge_all_on_shard,
@@ -127,5 +123,12 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "transferLeadership" => members::transfer,
         "updateZoneKeyRange" => balancer::update_zone_key_range,
     };
-    stable.chain(stable_admin).chain(other).chain(admin).chain(collections::all()).chain(indexes::all())
+    stable
+        .chain(stable_admin)
+        .chain(other)
+        .chain(admin)
+        .chain(collections::all())
+        .chain(indexes::all())
+        .chain(server::all())
+        .chain(sessions::all())
 }

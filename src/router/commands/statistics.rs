@@ -8,15 +8,23 @@ use shardine_query::Filter;
 use super::{Reply, number};
 use crate::router::call::Call;
 use crate::router::views::census::{Census, Totals};
+use crate::router::views::listing::views_in;
 use crate::router::views::statistics::{storage_statistics, take_scale};
 
 pub async fn list_databases(mut call: Call<'_>) -> Reply {
     let filter = Filter::parse(&call.arguments.document("filter")?.unwrap_or_default(), &Default::default())?;
     let is_brief = call.arguments.flag("nameOnly")?;
-    call.arguments.allow(&["authorizedDatabases"]);
+    filter.check_self_contained()?;
+    call.arguments.strict_flag("authorizedDatabases")?;
     call.arguments.finish()?;
     let census = Census::take(call.router, |_| !is_brief).await?;
-    let mut names: Vec<&str> = census.catalog.collections.keys().map(|namespace| namespace.database()).collect();
+    let mut names: Vec<&str> = census
+        .catalog
+        .collections
+        .keys()
+        .chain(census.catalog.views.keys())
+        .map(|namespace| namespace.database())
+        .collect();
     names.extend(["admin", "config"]);
     names.sort_unstable();
     names.dedup();
@@ -57,7 +65,7 @@ pub async fn database_statistics(mut call: Call<'_>) -> Reply {
         rawdoc! {
             "db": name,
             "collections": number(totals.collections),
-            "views": 0,
+            "views": number(views_in(&census.catalog, name).count()),
             "objects": number(totals.size.documents),
             "avgObjSize": totals.size.bytes as f64 / totals.size.documents.max(1) as f64,
             "dataSize": number(totals.size.bytes / scale),

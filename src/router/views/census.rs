@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use shardine_catalog::{Catalog, Collection, IndexId, Shard, ShardId};
+use shardine_catalog::{Cap, Catalog, Collection, IndexId, Shard, ShardId};
 use shardine_protocol::control::Size;
 use shardine_protocol::read::{Measure, Measurement};
 use shardine_wire::{Error, Result};
@@ -31,6 +31,8 @@ pub struct Part {
 pub struct Totals {
     pub collections: usize,
     pub size: Size,
+    /// That of any one of the collections.
+    pub cap: Option<Cap>,
     /// Each index's name and estimated size.
     pub index_bytes: Vec<(String, i64)>,
 }
@@ -90,17 +92,19 @@ impl Census {
     /// On one shard, or on all.
     pub fn totals(&self, shard: Option<ShardId>, chosen: impl Fn(&Collection) -> bool) -> Totals {
         let (mut size, mut collections, mut indexes) = (Size::default(), BTreeSet::new(), BTreeMap::new());
+        let mut cap = None;
         for part in
             self.parts.iter().filter(|part| shard.is_none_or(|shard| part.shard == shard) && chosen(&part.collection))
         {
             size = size + part.measurement.size;
+            cap = cap.or(part.collection.spec.options.cap);
             collections.insert(part.collection.spec.id);
             for index in &part.collection.spec.indexes {
                 let (_, bytes) = indexes.entry((part.collection.spec.id, index.id)).or_insert((index.name.clone(), 0));
                 *bytes += part.index_bytes(index.id);
             }
         }
-        Totals { collections: collections.len(), size, index_bytes: indexes.into_values().collect() }
+        Totals { collections: collections.len(), size, cap, index_bytes: indexes.into_values().collect() }
     }
 }
 

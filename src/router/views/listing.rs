@@ -1,12 +1,13 @@
 //! The collections and views of a database, as listings describe them.
 
-use bson::raw::{RawDocumentBuf, cstr};
+use bson::raw::{RawArrayBuf, RawDocumentBuf, cstr};
 use bson::rawdoc;
 use shardine_catalog::{Catalog, CollectionSpec, Index, Namespace, View};
 use shardine_wire::{Doc, Result, fields};
 
 use super::{config, uuid};
 use crate::router::Router;
+use crate::router::arguments::Arguments;
 
 /// The entries of `listCollections`.
 pub async fn entries(router: &Router, database: &str) -> Result<Vec<Doc>> {
@@ -29,13 +30,13 @@ pub fn views_in<'a>(catalog: &'a Catalog, database: &str) -> impl Iterator<Item 
 pub fn stored_views(catalog: &Catalog, database: &str) -> Vec<Doc> {
     let stored = |(name, view): (&Namespace, &View)| {
         let mut document = rawdoc! { "_id": name.as_str() };
-        fields(&view.describe()).for_each(|(name, value)| document.append(name, value));
+        append_all(&mut document, &view.describe());
         document.into()
     };
     views_in(catalog, database).map(stored).collect()
 }
 
-pub fn collection(spec: &CollectionSpec) -> RawDocumentBuf {
+fn collection(spec: &CollectionSpec) -> RawDocumentBuf {
     let mut entry = rawdoc! {
         "name": spec.namespace.collection(),
         "type": "collection",
@@ -48,11 +49,75 @@ pub fn collection(spec: &CollectionSpec) -> RawDocumentBuf {
     entry
 }
 
-pub fn view(name: &Namespace, view: &View) -> RawDocumentBuf {
+fn view(name: &Namespace, view: &View) -> RawDocumentBuf {
     rawdoc! { "name": name.collection(), "type": "view", "options": view.describe(), "info": { "readOnly": true } }
 }
 
 fn made_up(name: &str) -> RawDocumentBuf {
     let id_index = Index::primary().definition;
     rawdoc! { "name": name, "type": "collection", "options": {}, "info": { "readOnly": true }, "idIndex": &id_index }
+}
+
+fn append_all(document: &mut RawDocumentBuf, more: &RawDocumentBuf) {
+    fields(more).filter(|(name, _)| *name != "name").for_each(|(name, value)| document.append(name, value));
+}
+
+/// `$listClusterCatalog`: one document for each collection and view of the database, or on `admin` of the cluster.
+pub async fn cluster_catalog_stage(router: &Router, database: &str, mut options: Arguments<'_>) -> Result<Vec<Doc>> {
+    let (shows_shards, shows_tracking) = (options.strict_flag("shards")?, options.strict_flag("tracked")?);
+    let shows_balancing = options.strict_flag("balancingConfiguration")?;
+    options.finish()?;
+    let catalog = router.routing.fresh_with_shards().await?;
+    let cluster = &catalog.cluster;
+    let collections = catalog.collections.iter().map(|(name, one)| (name, collection(&one.spec), Some(one)));
+    let views = catalog.views.iter().map(|(name, one)| (name, view(name, one), None));
+    let mut documents = Vec::new();
+    for (name, entry, stored) in collections.chain(views) {
+        if name.is_temporary() || database != "admin" && name.database() != database {
+            continue;
+        }
+        let mut document = rawdoc! { "ns": name.as_str(), "db": name.database() };
+        append_all(&mut document, &entry);
+        let sharded = stored.filter(|one| one.spec.is_sharded());
+        document.append(cstr!("sharded"), sharded.is_some());
+        sharded.inspect(|one| document.append(cstr!("shardKey"), one.spec.key.to_document()));
+        if shows_tracking {
+            document.append(cstr!("tracked"), sharded.is_some());
+        }
+        if shows_shards {
+            let primary = cluster.databases.get(name.database()).map(|database| database.primary);
+            let shards: Vec<_> = stored.map_or(primary.into_iter().collect(), |one| one.chunks.shards().collect());
+            document
+                .append(cstr!("shards"), shards.into_iter().map(|id| cluster.shard_name(id)).collect::<RawArrayBuf>());
+        }
+        if let Some(policy) = sharded.filter(|_| shows_balancing).map(|one| one.policy) {
+            document.append(cstr!("balancingEnabled"), !policy.no_balance);
+            document.append(cstr!("autoMergingEnabled"), policy.auto_merge.unwrap_or(true));
+            document.append(cstr!("chunkSize"), (cluster.settings.chunk_bytes_for(&policy) >> 20) as i32);
+        }
+        documents.push(document.into());
+    }
+    Ok(documents)
+}
+
+/// `$listCatalog`: one document for each shard of one collection, or of all.
+pub async fn catalog_stage(router: &Router, only: Option<&Namespace>) -> Result<Vec<Doc>> {
+    let (catalog, mut documents) = (router.routing.fresh_with_shards().await?, Vec::new());
+    for (name, one) in catalog.collections.iter().filter(|(name, _)| only.is_none_or(|only| only == *name)) {
+        let mut options = rawdoc! { "uuid": uuid(one.spec.uuid) };
+        append_all(&mut options, &one.spec.options.describe(&one.spec.collation));
+        let indexes = one.spec.indexes.iter().map(|index| rawdoc! { "spec": &index.definition, "ready": true });
+        let metadata = rawdoc! { "ns": name.as_str(), "options": options, "indexes": indexes.collect::<RawArrayBuf>() };
+        documents.extend(one.chunks.shards().map(|shard| {
+            Doc::from(rawdoc! {
+                "db": name.database(),
+                "name": name.collection(),
+                "type": "collection",
+                "shard": catalog.cluster.shard_name(shard),
+                "md": metadata.clone(),
+                "ns": name.as_str(),
+            })
+        }));
+    }
+    Ok(documents)
 }

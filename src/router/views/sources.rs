@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use bson::rawdoc;
 use shardine_catalog::Namespace;
 use shardine_query::is_source;
-use shardine_wire::{Doc, Error, Result, bail, error, fields};
+use shardine_wire::{Code, Doc, Error, Result, bail, fields};
 
-use super::statistics;
+use super::{listing, statistics};
 use crate::router::Router;
+use crate::router::activity::{Shown, current_operations, date_of, session_document};
 use crate::router::arguments::Arguments;
 
 /// `None` if the stage is not such a one. `collection` is `None` in an aggregation on the database.
@@ -21,23 +23,77 @@ pub async fn documents(
         return Ok(None);
     };
     let name = name.as_str();
-    let options = options.as_document().filter(|_| fields(stage).count() == 1);
-    let options = stage.nested(options.ok_or_else(|| error!(FailedToParse, "{name} takes one document"))?);
-    let options = Arguments::new(name, &options);
-    let documents = match (name, collection) {
-        ("$collStats", Some(collection)) => {
-            statistics::collection_stage(router, &Namespace::new(database, collection)?, options).await
+    let options = stage.nested(options.as_document().ok_or_else(|| not_a_document(name))?);
+    let mut options = Arguments::new(name, &options);
+    let namespace = collection.map(|collection| Namespace::new(database, collection)).transpose()?;
+    let documents = match (name, &namespace, database) {
+        ("$collStats", Some(namespace), _) => statistics::collection_stage(router, namespace, options).await,
+        ("$currentOp", None, "admin") => operations(router, options),
+        ("$listCatalog", Some(_), _) | ("$listCatalog", None, "admin") => {
+            options.finish()?;
+            listing::catalog_stage(router, namespace.as_ref()).await
         }
-        ("$collStats", None) => bail!(InvalidNamespace, "{name} runs on a collection"),
-        ("$listClusterCatalog" | "$shardedDataDistribution", Some(_)) => {
-            bail!(InvalidNamespace, "{name} runs on a database, not a collection")
-        }
-        ("$listClusterCatalog", None) => statistics::cluster_catalog_stage(router, database, options).await,
-        ("$shardedDataDistribution", None) if database != "admin" => {
-            bail!(6789102, "{name} runs on the admin database")
-        }
-        ("$shardedDataDistribution", None) => statistics::distribution_stage(router, options).await,
-        _ => Err(Error::unsupported(format_args!("the stage {name}"))),
+        ("$listClusterCatalog", None, _) => listing::cluster_catalog_stage(router, database, options).await,
+        ("$listClusterCatalog", Some(_), _) => bail!(9621301, "{name} runs on a database, not a collection"),
+        ("$listLocalSessions", None, _) => local_sessions(router, options),
+        // Nothing can turn sampling on.
+        ("$listSampledQueries", None, "admin") => options.text("namespace").and(options.finish()).map(|()| Vec::new()),
+        ("$shardedDataDistribution", None, "admin") => statistics::distribution_stage(router, options).await,
+        ("$shardedDataDistribution", None, _) => bail!(6789102, "{name} runs on the admin database"),
+        ("$indexStats" | "$planCacheStats", Some(_), _)
+        | ("$querySettings" | "$queryStats", None, "admin")
+        | ("$listSessions", Some(_), "config") => Err(Error::unsupported(format_args!("the stage {name}"))),
+        (_, Some(namespace), _) => bail!(InvalidNamespace, "{name} cannot run on the collection {namespace}"),
+        (_, None, _) => bail!(InvalidNamespace, "{name} cannot run on the database {database}"),
     };
     documents.map(Some)
+}
+
+fn not_a_document(stage: &str) -> Error {
+    let code = match stage {
+        "$collStats" => Code(5447000),
+        "$indexStats" => Code(28803),
+        "$listClusterCatalog" => Code(9621302),
+        "$querySettings" => Code(7746800),
+        "$currentOp" | "$listLocalSessions" | "$listSessions" => Code::TypeMismatch,
+        _ => Code::FailedToParse,
+    };
+    Error::new(code, format!("{stage} takes a document"))
+}
+
+/// A router's operation stands for its parts on the shards, so `localOps` changes nothing.
+fn operations(router: &Router, mut options: Arguments) -> Result<Vec<Doc>> {
+    let mut take = |name| match options.take(name) {
+        Some(value) => value.as_bool().ok_or_else(|| options.mistyped(name, value, "a boolean")),
+        None => Ok(false),
+    };
+    let shown = Shown {
+        idle_connections: take("idleConnections")?,
+        idle_cursors: take("idleCursors")?,
+        is_brief: take("truncateOps")?,
+    };
+    // There are no users, and only a session in a transaction counts as idle.
+    take("allUsers").and(take("idleSessions"))?;
+    if take("localOps")? & take("targetAllNodes")? {
+        bail!(FailedToParse, "$currentOp takes localOps or targetAllNodes, not both");
+    }
+    options.finish().map(|()| current_operations(router, shown))
+}
+
+fn local_sessions(router: &Router, mut options: Arguments) -> Result<Vec<Doc>> {
+    let (is_everybody, users) = (options.strict_flag("allUsers")?, options.document_list("users")?.unwrap_or_default());
+    check_users(&users).and(options.finish())?;
+    if is_everybody && !users.is_empty() {
+        bail!(UnsupportedFormat, "$listLocalSessions takes allUsers or users, not both");
+    }
+    // No session has a user.
+    let sessions = router.activity.sessions.iter().filter(|_| users.is_empty());
+    Ok(sessions.map(|one| rawdoc! { "_id": session_document(*one.key()), "lastUse": date_of(*one) }.into()).collect())
+}
+
+pub fn check_users(users: &[Doc]) -> Result<()> {
+    let read = |user: &mut Arguments| {
+        user.required("user", Arguments::text).and(user.required("db", Arguments::text)).map(drop)
+    };
+    users.iter().try_for_each(|user| Arguments::read_all("users", user, read))
 }

@@ -2,7 +2,7 @@
 
 use bson::raw::{CStr, RawArrayBuf, RawDocumentBuf, cstr};
 use bson::{DateTime, rawdoc};
-use shardine_catalog::{Collection, Namespace};
+use shardine_catalog::Namespace;
 use shardine_wire::{Doc, Result, bail};
 
 use super::census::{Census, Part, Totals};
@@ -12,7 +12,7 @@ use crate::router::reply::number;
 
 pub fn take_scale(arguments: &mut Arguments) -> Result<i64> {
     match arguments.integer("scale")?.unwrap_or(1) {
-        scale @ 1.. => Ok(scale),
+        scale @ 1.. => Ok(scale.min(i32::MAX.into())),
         _ => bail!(BadValue, "the scale must be at least 1"),
     }
 }
@@ -23,37 +23,51 @@ pub fn storage_statistics(totals: &Totals, scale: i64) -> Result<RawDocumentBuf>
         index_sizes.append(<&CStr>::try_from(name.as_str())?, number(bytes / scale));
     }
     let size = totals.size;
-    Ok(rawdoc! {
+    let mut statistics = rawdoc! {
         "size": number(size.bytes / scale),
         "count": number(size.documents),
         "avgObjSize": number(size.bytes / size.documents.max(1)),
         "numOrphanDocs": 0,
         "storageSize": number(size.bytes / scale),
-        "capped": false,
+        "capped": totals.cap.is_some(),
         "nindexes": number(totals.index_bytes.len()),
         "totalIndexSize": number(totals.all_index_bytes() / scale),
         "indexSizes": index_sizes,
         "totalSize": number(totals.total_bytes() / scale),
         "scaleFactor": number(scale),
-    })
+    };
+    if let Some(cap) = totals.cap {
+        statistics.append(cstr!("max"), number(cap.documents.unwrap_or(0)));
+        statistics.append(cstr!("maxSize"), number(cap.bytes / scale));
+    }
+    Ok(statistics)
 }
 
 /// `$collStats`: one document for each shard.
 pub async fn collection_stage(router: &Router, namespace: &Namespace, mut options: Arguments<'_>) -> Result<Vec<Doc>> {
-    let scale_of = |storage: Doc| {
-        let mut storage = Arguments::new("storageStats", &storage);
-        take_scale(&mut storage).and_then(|scale| storage.finish().map(|()| scale))
+    let latency = options.nested("latencyStats", |latency| latency.strict_flag("histograms"))?;
+    let storage = options.document("storageStats")?;
+    let scale = storage.map(|storage| take_scale(&mut Arguments::new("storageStats", &storage))).transpose()?;
+    let mut take_empty = |name| match options.document(name)? {
+        Some(given) if !given.is_empty() => bail!(31170, "'{name}' of $collStats takes no options"),
+        given => Ok(given.is_some()),
     };
-    let (scale, counts) =
-        (options.document("storageStats")?.map(scale_of).transpose()?, options.document("count")?.is_some());
-    if let Some((name, _)) = options.take_any(|name| matches!(name, "latencyStats" | "queryExecStats")) {
-        return Err(shardine_wire::Error::unsupported(format_args!("the option '{name}' of $collStats")));
-    }
+    let (counts, shows_scans) = (take_empty("count")?, take_empty("queryExecStats")?);
     options.finish()?;
     let census = Census::take(router, |collection| collection.spec.namespace == *namespace).await?;
-    census.catalog.existing(namespace)?;
+    if scale.is_some() || counts || shows_scans {
+        census.catalog.existing(namespace)?;
+    }
+    if latency.is_some() || shows_scans {
+        return Err(shardine_wire::Error::unsupported("latencyStats and queryExecStats of $collStats"));
+    }
+    let (cluster, mut shards) = (&census.catalog.cluster, census.shards_with(|_| true));
+    if shards.is_empty() {
+        let primary = cluster.databases.get(namespace.database()).map(|database| database.primary);
+        shards.extend(primary.and_then(|id| Some((id, cluster.shards.get(&id)?))));
+    }
     let mut documents = Vec::new();
-    for (id, shard) in census.shards_with(|_| true) {
+    for (id, shard) in shards {
         let (totals, name, host) = (census.totals(Some(id), |_| true), shard.name.as_str(), &*shard.address());
         let mut document =
             rawdoc! { "ns": namespace.as_str(), "shard": name, "host": host, "localTime": DateTime::now() };
@@ -87,26 +101,4 @@ pub async fn distribution_stage(router: &Router, mut options: Arguments<'_>) -> 
         rawdoc! { "ns": parts[0].collection.spec.namespace.as_str(), "shards": shards }.into()
     };
     Ok(parts.chunk_by(|a, b| a.collection.spec.id == b.collection.spec.id).map(describe).collect())
-}
-
-/// `$listClusterCatalog`: one document for each collection of the database, or on `admin` of the cluster.
-pub async fn cluster_catalog_stage(router: &Router, database: &str, mut options: Arguments<'_>) -> Result<Vec<Doc>> {
-    let lists_shards = options.flag("shards")?;
-    options.finish_refusing(&["tracked", "balancingConfiguration"])?;
-    let catalog = router.routing.fresh_with_shards().await?;
-    let describe = |collection: &Collection| {
-        let (spec, namespace) = (&collection.spec, &collection.spec.namespace);
-        let mut document = rawdoc! { "ns": namespace.as_str(), "db": namespace.database(), "type": "collection", "sharded": spec.is_sharded() };
-        if spec.is_sharded() {
-            document.append(cstr!("shardKey"), spec.key.to_document());
-        }
-        if lists_shards {
-            let names = collection.chunks.shards().map(|shard| catalog.cluster.shard_name(shard));
-            document.append(cstr!("shards"), names.collect::<RawArrayBuf>());
-        }
-        document.into()
-    };
-    let listed =
-        catalog.collections.values().filter(|one| database == "admin" || one.spec.namespace.database() == database);
-    Ok(listed.map(|collection| describe(collection)).collect())
 }

@@ -51,6 +51,19 @@ struct Calls {
     closed: bool,
 }
 
+/// Tells the peer if a call is dropped before its answer.
+struct Waiting<'a> {
+    outbox: &'a Outbox,
+    clock: &'a Clock,
+    request_id: i32,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.outbox.send(0, self.request_id, &seal(self.clock, PING));
+    }
+}
+
 impl Link {
     pub fn new(peer: impl Into<String>, address: impl Into<String>, clock: Arc<Clock>) -> Link {
         Link {
@@ -90,7 +103,10 @@ impl Link {
             request_id
         };
         connection.outbox.send(request_id, 0, &seal(&self.clock, request));
-        let frame = receiver.await.map_err(|_| self.unanswered())?.ok_or_else(closed)?;
+        let waiting = Waiting { outbox: &connection.outbox, clock: &self.clock, request_id };
+        let frame = receiver.await;
+        std::mem::forget(waiting);
+        let frame = frame.map_err(|_| self.unanswered())?.ok_or_else(closed)?;
         unseal(&self.clock, &frame).map_err(|error| error.context(&self.address))
     }
 

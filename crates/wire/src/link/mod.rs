@@ -3,6 +3,7 @@
 //! A call and its answer are each an OP_MSG whose body is `{v, t, m}`: the protocol's version, the sender's cluster
 //! time, and a postcard-encoded request or `Result`. Documents cross inside `m` as untouched bytes.
 
+mod caller;
 mod client;
 mod outbox;
 mod server;
@@ -12,6 +13,7 @@ use bson::spec::BinarySubtype;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use caller::Caller;
 pub use client::Link;
 pub use server::{accept, serve};
 
@@ -31,6 +33,7 @@ const ENVELOPE_BYTES: usize = 31;
 const READ_BUFFER_BYTES: usize = 64 * 1024;
 
 /// The payload of a call that asks only for a sign of life, which the link itself answers. No request has this tag.
+/// Sent in response to one of the sender's own calls, it says instead that the caller has given that call up.
 const PING: &[u8] = &[0];
 
 /// As a reply's own id, says that the node is stopping and has begun none of the calls that it has not answered.

@@ -12,6 +12,7 @@ use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use super::caller::{Caller, LongCalls};
 use super::outbox::Outbox;
 use super::{CODEC, FAREWELL, PING, READ_BUFFER_BYTES, seal, unseal};
 use crate::Clock;
@@ -20,7 +21,7 @@ use crate::Clock;
 const FAREWELL_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Answers every node that connects, until `stop` is cancelled. `answer` turns an encoded request into an encoded
-/// `Result`, and runs to its end even if the caller goes away.
+/// `Result`, and runs to its end even if the caller goes away, unless it asks the [`Caller`].
 pub async fn serve<F>(
     listener: TcpListener,
     clock: Arc<Clock>,
@@ -64,6 +65,7 @@ where
     let (outbox, answering) = (Arc::<Outbox>::default(), TaskTracker::new());
     let _writer = AbortOnDropHandle::new(tokio::spawn(outbox.clone().drain(writing)));
     let mut frames = FramedRead::with_capacity(reading, CODEC, READ_BUFFER_BYTES);
+    let long_calls = LongCalls::default();
     let mut stopped = pin!(stop.cancelled());
     loop {
         let frame = tokio::select! {
@@ -78,17 +80,22 @@ where
         };
         let request_id = frame.request_id();
         if request == PING {
-            outbox.send(0, request_id, &seal(&clock, &[]));
+            match frame.response_to() {
+                0 => outbox.send(0, request_id, &seal(&clock, &[])),
+                given_up => long_calls.lock().get(&given_up).into_iter().for_each(CancellationToken::cancel),
+            }
             continue;
         }
-        let mut reply = Box::pin(answer(request));
+        let mut reply = Box::pin(Caller::scope(long_calls.clone(), request_id, answer(request)));
         // A short read is answered at once, with no task of its own.
         match reply.as_mut().now_or_never() {
             Some(reply) => outbox.send(0, request_id, &seal(&clock, &reply)),
             None => {
-                let (outbox, clock) = (outbox.clone(), clock.clone());
+                let (outbox, clock, long_calls) = (outbox.clone(), clock.clone(), long_calls.clone());
+                long_calls.lock().insert(request_id, CancellationToken::new());
                 answering.spawn(async move {
                     let reply = reply.await;
+                    long_calls.lock().remove(&request_id);
                     outbox.send(0, request_id, &seal(&clock, &reply));
                 });
             }

@@ -8,7 +8,7 @@ use shardine_query::{Collation, as_i64, compare, is_number, is_truthy};
 use shardine_wire::{Doc, Error, Result, bail, error, field, fields};
 
 use super::options::{
-    check_expiry, check_validator, check_view_pipeline, take_cap_bytes, take_cap_documents, take_images, take_pipeline,
+    check_expiry, check_validator, check_view_pipeline, take_cap_bytes, take_cap_documents, take_images,
     take_validation, take_view_on,
 };
 use crate::router::arguments::Arguments;
@@ -24,7 +24,7 @@ pub async fn create(mut call: Call<'_>) -> Reply {
     }
     let collation = arguments.document("collation")?.map(|given| Collation::parse(&given)).transpose()?;
     let collation = collation.unwrap_or_default();
-    let (view_on, pipeline) = (take_view_on(arguments, namespace.database())?, take_pipeline(arguments)?);
+    let (view_on, pipeline) = (take_view_on(arguments, namespace.database())?, arguments.document_list("pipeline")?);
     let (options, id_index) = (take_options(arguments)?, arguments.document("idIndex")?);
     arguments.finish()?;
     if id_index.is_some() && (view_on.is_some() || options.clustering.is_some()) {

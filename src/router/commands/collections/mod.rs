@@ -5,6 +5,7 @@ mod list;
 mod modify;
 mod options;
 mod rename;
+mod validate;
 
 use bson::rawdoc;
 use shardine_catalog::{Catalog, Namespace, check_database_name, is_internal_database};
@@ -27,7 +28,9 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "listCollections" => list::list_collections,
     };
     let other = commands! { false, false:
+        "compact" => compact,
         "convertToCapped" => modify::convert_to_capped,
+        "validate" => validate::validate,
     };
     let admin = commands! { true, false:
         "renameCollection" => rename::rename,
@@ -60,6 +63,10 @@ async fn drop_database(mut call: Call<'_>) -> Reply {
     }
     call.router.routing.change(&DropDatabase { name: name.to_owned() }).await?;
     Ok(rawdoc! {})
+}
+
+async fn compact(_: Call<'_>) -> Reply {
+    bail!(CommandNotSupported, "compact cannot be run through a router, and shards reclaim space by themselves")
 }
 
 /// Checks that the name still stands for the collection that the client has in mind, if it says which.

@@ -8,7 +8,7 @@ use shardine_wire::{Result, bail, field};
 
 use super::check_uuid;
 use super::options::{
-    check_expiry, check_validator, check_view_pipeline, take_cap_bytes, take_cap_documents, take_images, take_pipeline,
+    check_expiry, check_validator, check_view_pipeline, take_cap_bytes, take_cap_documents, take_images,
     take_validation, take_view_on,
 };
 use crate::router::arguments::{Arguments, as_integer};
@@ -25,7 +25,7 @@ pub async fn modify(mut call: Call<'_>) -> Reply {
         expire_after_seconds: take_expiry(arguments)?,
         index: arguments.document("index")?,
     };
-    let (view_on, pipeline) = (take_view_on(arguments, namespace.database())?, take_pipeline(arguments)?);
+    let (view_on, pipeline) = (take_view_on(arguments, namespace.database())?, arguments.document_list("pipeline")?);
     let (is_dry_run, expected) = (arguments.flag("dryRun")?, arguments.uuid("collectionUUID")?);
     if arguments.document("timeseries")?.is_some() {
         bail!(InvalidOptions, "{namespace} is not a time-series collection: Shardine has none");
@@ -58,9 +58,12 @@ fn take_expiry(arguments: &mut Arguments) -> Result<Option<Option<i64>>> {
 
 pub async fn convert_to_capped(mut call: Call<'_>) -> Reply {
     let namespace = call.namespace()?;
-    let Some(bytes @ 1..) = call.arguments.integer("size")? else {
+    if field(call.body, "size").and_then(as_integer).is_none_or(|bytes| bytes < 1) {
         bail!(InvalidOptions, "a capped collection needs a size above 0");
-    };
+    }
+    let bytes = call.arguments.required("size", take_cap_bytes)?;
+    // MongoDB takes these and does nothing with them.
+    call.arguments.allow(&["max", "bypassDocumentValidation"]);
     call.arguments.finish()?;
     call.router.routing.change(&ConvertToCapped { namespace, cap: Cap { bytes, documents: None } }).await?;
     Ok(rawdoc! {})

@@ -1,9 +1,8 @@
 //! The options that `create` and `collMod` share.
 
-use bson::raw::RawBsonRef;
 use shardine_catalog::{Namespace, Validation};
 use shardine_query::{Collation, Context, check_view};
-use shardine_wire::{Doc, Result, bail, fields, items};
+use shardine_wire::{Doc, Result, bail, fields};
 
 use crate::router::arguments::Arguments;
 
@@ -59,15 +58,6 @@ pub fn take_view_on(arguments: &mut Arguments, database: &str) -> Result<Option<
         Some(name) if name.starts_with('$') => bail!(InvalidNamespace, "{name:?} is not a valid collection name"),
         name => name.map(|name| Namespace::new(database, name)).transpose(),
     }
-}
-
-/// MongoDB passes over stages that are null.
-pub fn take_pipeline(arguments: &mut Arguments) -> Result<Option<Vec<Doc>>> {
-    let Some(stages) = arguments.array("pipeline")? else { return Ok(None) };
-    let document = |stage: RawBsonRef| {
-        stage.as_document().map(Doc::from).ok_or_else(|| arguments.mistyped("pipeline", stage, "an array of documents"))
-    };
-    items(stages).filter(|stage| *stage != RawBsonRef::Null).map(document).collect::<Result<_>>().map(Some)
 }
 
 pub fn check_view_pipeline(stages: &[Doc], collation: &Collation) -> Result<()> {

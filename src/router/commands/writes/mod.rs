@@ -3,6 +3,8 @@
 mod bulk;
 mod statements;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bson::raw::{RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf, cstr};
 use bson::rawdoc;
 use shardine_catalog::Namespace;
@@ -44,6 +46,7 @@ pub async fn insert(mut call: Call<'_>) -> Reply {
 }
 
 async fn store(writing: &Writing<'_>, documents: Vec<(u32, Doc)>, keeps_empty_timestamps: bool) -> Result<Inserted> {
+    writing.router.metrics.traffic.inserts.fetch_add(documents.len() as u64, Relaxed);
     match writing.namespace.database() {
         "config" => Ok(Box::pin(config_writes::insert(writing, documents)).await),
         _ => writing.insert_numbered(documents, keeps_empty_timestamps).await,
@@ -75,6 +78,10 @@ pub fn parse_batch<'a>(call: &mut Call<'a>) -> Result<(Writing<'a>, Vec<Task>)> 
 }
 
 async fn run(writing: &Writing<'_>, tasks: Vec<Task>) -> Result<Vec<Task>> {
+    let traffic = &writing.router.metrics.traffic;
+    for task in &tasks {
+        if task.statement.update.is_some() { &traffic.updates } else { &traffic.deletes }.fetch_add(1, Relaxed);
+    }
     match writing.namespace.database() {
         "config" => Ok(Box::pin(config_writes::modify(writing, tasks)).await),
         _ => writing.modify(tasks).await,
