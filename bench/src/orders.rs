@@ -10,7 +10,7 @@ use crate::cluster::Orders;
 
 pub const ORDER_BYTES: usize = 300;
 pub const ORDERS_PER_CUSTOMER: i64 = 20;
-pub const REGIONS: i64 = 50;
+const REGIONS: i64 = 50;
 pub const AMOUNTS: i64 = 1000;
 
 /// Brings an order to its size.
@@ -40,6 +40,13 @@ pub fn region(id: i64) -> i64 {
 
 pub fn amount(id: i64) -> i64 {
     id * 7919 % AMOUNTS
+}
+
+/// What grouping the first `count` orders by region gives.
+pub fn totals_by_region(count: i64) -> Vec<Document> {
+    let mut totals = [0; REGIONS as usize];
+    (0..count).for_each(|id| totals[region(id) as usize] += amount(id));
+    (0..REGIONS).zip(totals).map(|(id, total)| doc! {"_id": id, "total": total}).collect()
 }
 
 /// Names the shard key, so it goes to one shard.

@@ -1,11 +1,13 @@
 //! Drives real `shardine` processes, as a client would.
 //!
 //! `SHARDINE_TEST_SEED` chooses another seed for the random tests, and `SHARDINE_TEST_SECONDS` a long run of each.
+//! `SHARDINE_TEST_REFERENCE`, the `host:port` of a MongoDB, adds that to what the differential test compares.
 
 mod balancer;
 mod collections;
 mod concerns;
 mod crashes;
+mod differential;
 mod failover;
 mod faults;
 mod harness;
@@ -14,6 +16,7 @@ mod members;
 mod metrics;
 mod migrations;
 mod model;
+mod pipelines;
 mod properties;
 mod protocol;
 mod up;

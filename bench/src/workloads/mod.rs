@@ -1,5 +1,6 @@
 //! The workloads, in the order in which they run: reads come before the writes that would change their answers.
 
+mod analysis;
 mod migration;
 mod reads;
 mod writes;
@@ -29,7 +30,13 @@ pub enum Workload {
     TargetedRead,
     FilteredScan,
     Group,
+    TopTen,
     Export,
+    Regex,
+    Lookup,
+    Unwind,
+    SpillingSort,
+    IndexBuild,
     #[value(name = "update-one-1")]
     UpdateOneAlone,
     #[value(name = "update-one-32")]
@@ -63,7 +70,13 @@ impl Workload {
             Workload::TargetedRead => "Targeted read of 20 documents, 32 clients",
             Workload::FilteredScan => "Filtered scan, documents",
             Workload::Group => "`$group`, documents",
+            Workload::TopTen => "Sorted top 10, documents",
             Workload::Export => "Full export, documents",
+            Workload::Regex => "Regular expression, documents",
+            Workload::Lookup => "`$lookup`, documents",
+            Workload::Unwind => "`$unwind`, items",
+            Workload::SpillingSort => "Spilling sort, documents",
+            Workload::IndexBuild => "Index build, documents",
             Workload::UpdateOneAlone => "`updateOne`, 1 client",
             Workload::UpdateOne => "`updateOne`, 32 clients",
             Workload::InsertOneAlone => "`insertOne`, 1 client",
@@ -82,6 +95,12 @@ impl Workload {
             Workload::FilteredScan => reads::filtered_scan(cluster, scale).await,
             Workload::Group => reads::group(cluster, scale).await,
             Workload::Export => reads::export(cluster, scale).await,
+            Workload::TopTen => analysis::top_ten(cluster, scale).await,
+            Workload::Regex => analysis::regex(cluster, scale).await,
+            Workload::Lookup => analysis::lookup(cluster, scale).await,
+            Workload::Unwind => analysis::unwind(cluster, scale).await,
+            Workload::SpillingSort => analysis::spilling_sort(cluster, scale).await,
+            Workload::IndexBuild => analysis::index_build(cluster, scale).await,
             Workload::UpdateOneAlone => writes::update_one(cluster, scale, 1).await,
             Workload::UpdateOne => writes::update_one(cluster, scale, MANY_CLIENTS).await,
             Workload::InsertOneAlone => writes::insert_one(cluster, scale, 1).await,

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use super::{MANY_CLIENTS, ORDERS, Scale};
 use crate::cluster::{Cluster, Orders};
 use crate::measure::{Measurement, repeat};
-use crate::orders::{self, AMOUNTS, ORDER_BYTES, ORDERS_PER_CUSTOMER, REGIONS};
+use crate::orders::{self, AMOUNTS, ORDER_BYTES, ORDERS_PER_CUSTOMER};
 
 pub async fn point(cluster: &Cluster, scale: Scale, clients: usize) -> Result<Measurement> {
     let collection = cluster.collection(ORDERS);
@@ -40,9 +40,7 @@ pub async fn filtered_scan(cluster: &Cluster, scale: Scale) -> Result<Measuremen
 
 pub async fn group(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
     let collection = cluster.collection(ORDERS);
-    let mut totals = [0; REGIONS as usize];
-    (0..scale.documents).for_each(|id| totals[orders::region(id) as usize] += orders::amount(id));
-    let expected: Vec<_> = (0..REGIONS).zip(totals).map(|(id, total)| doc! {"_id": id, "total": total}).collect();
+    let expected = orders::totals_by_region(scale.documents);
     let group = async || {
         let pipeline = [doc! {"$group": {"_id": "$region", "total": {"$sum": "$amount"}}}, doc! {"$sort": {"_id": 1}}];
         let found: Vec<_> = collection.aggregate(pipeline).await?.try_collect().await?;

@@ -17,7 +17,7 @@ pub use node::Node;
 pub use process::shardine;
 pub use proxy::{Cuts, OUTSIDE, Proxy};
 pub use router::{DATABASE, Router, assert_same, code_name, documents_in, integer, namespace, numbered};
-pub use seed::Seeded;
+pub use seed::{Seeded, setting};
 pub use up::{Up, child_id, up_arguments};
 pub use wire::{Connection, OP_MSG, http_get, int_at, message, op_msg};
 pub use writers::{WRITTEN_KEYS, Writers};

@@ -1,6 +1,6 @@
 //! Neither an index nor a shard key changes an answer, whatever the types of the values.
 
-mod generator;
+pub mod generator;
 
 use bson::{Bson, Document, doc};
 use rand::RngExt;

@@ -3,7 +3,7 @@
 use bson::raw::RawDocument;
 use bson::{Bson, Document, bson, doc, rawdoc};
 use rand::RngExt;
-use shardine_query::{Filter, Pipeline, Sort, Sorter, SplitPipeline};
+use shardine_query::{Context, Filter, Pipeline, Sort, Sorter, SplitPipeline};
 use shardine_wire::Doc;
 
 use crate::generator::{Generator, raw};
@@ -20,6 +20,20 @@ fn an_aggregation_does_not_depend_on_the_shards() {
             run_whole(&stages, &pieces.concat()),
             "seed {seed}: {stages:?} {pieces:?}"
         );
+    }
+}
+
+#[test]
+fn spilling_does_not_change_an_aggregation() {
+    for seed in 0..300 {
+        let mut generator = Generator::new(seed);
+        let stages: Vec<Doc> = generator.several(1, 3, |generator| raw(&stage(generator)).into());
+        // Enough for more runs than are merged at once.
+        let documents = generator.several::<_, Vec<_>>(1, 12, |generator| pieces(generator).concat()).concat();
+        let mut tight = Context::default();
+        tight.stage_bytes = Some(generator.pick(&[1, 500, 2000]));
+        let spilled = drive(Pipeline::from_client(&stages, &tight).unwrap(), &documents);
+        assert_eq!(spilled, run_whole(&stages, &documents), "seed {seed}: {stages:?}");
     }
 }
 
@@ -81,13 +95,17 @@ fn stage(generator: &mut Generator) -> Document {
     let name = generator.pick(&["a", "b"]);
     let path = format!("${name}");
     let count = generator.random.random_range(1..5);
-    match generator.random.random_range(0..13) {
+    match generator.random.random_range(0..17) {
         0 => doc! {"$match": {name: {"$ne": count}}},
         1 | 2 => doc! {"$sort": {name: generator.pick(&[1, -1])}},
         3 => doc! {"$skip": count},
         4 | 5 => doc! {"$limit": count},
         6 => doc! {"$set": {"a": "$b", "b": "$a"}},
         7 => doc! {"$unwind": "$list"},
+        13 => doc! {"$project": {name: generator.pick(&[0, 1])}},
+        14 => doc! {"$match": {"list": {"$gt": 1}, "b": {"$lt": count}}},
+        15 => doc! {"$set": {"list": "$a"}},
+        16 => doc! {"$bucketAuto": {"groupBy": "$b", "buckets": count}},
         8 => doc! {"$count": name},
         9 => doc! {"$sortByCount": path},
         _ => {
