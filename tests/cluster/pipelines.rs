@@ -48,7 +48,8 @@ async fn out_replaces_its_target_whole_or_not_at_all() {
     cluster.insert("source", &numbered(0..100, 0)).await;
     cluster.insert("target", &numbered(500..510, 0)).await;
 
-    let failing = [doc! { "$set": { "ratio": { "$divide": [1, { "$subtract": ["$k", 99] }] } } }, doc! { "$out": "target" }];
+    let failing =
+        [doc! { "$set": { "ratio": { "$divide": [1, { "$subtract": ["$k", 99] }] } } }, doc! { "$out": "target" }];
     cluster.try_on(DATABASE, &aggregation("source", &failing)).await.unwrap_err();
     cluster.assert_holds("target", &numbered(500..510, 0)).await;
 
@@ -69,7 +70,8 @@ async fn merge_applies_documents_with_one_key_in_order() {
     };
     let append = [doc! { "$set": { "seen": { "$concatArrays": ["$seen", "$$new.seen"] } } }];
     cluster.run(merging(doc! { "into": "totals", "whenMatched": append.to_vec() })).await;
-    let expected: Vec<_> = (0..10).map(|id| doc! { "_id": id, "seen": (id..100).step_by(10).collect::<Vec<_>>() }).collect();
+    let expected: Vec<_> =
+        (0..10).map(|id| doc! { "_id": id, "seen": (id..100).step_by(10).collect::<Vec<_>>() }).collect();
     cluster.assert_holds("totals", &expected).await;
 
     assert_eq!(refusal(&cluster, merging(doc! { "into": "totals", "whenMatched": "fail" })).await, "DuplicateKey");
@@ -82,7 +84,8 @@ async fn a_sort_beyond_memory_uses_the_disk_unless_it_may_not() {
     let cluster = Cluster::start(1).await;
     cluster.insert("large", &numbered(0..DOCUMENTS, 1 << 20)).await;
     let on_shard = doc! { "find": "large", "sort": { "k": -1 } };
-    let on_router = aggregation("large", &[doc! { "$set": { "k": { "$add": ["$k", 1] } } }, doc! { "$sort": { "k": -1 } }]);
+    let on_router =
+        aggregation("large", &[doc! { "$set": { "k": { "$add": ["$k", 1] } } }, doc! { "$sort": { "k": -1 } }]);
     for mut command in [on_shard, on_router] {
         let ids: Vec<_> = cluster.read(command.clone()).await.iter().map(|found| integer(found, "_id")).collect();
         assert!(ids.into_iter().eq((0..DOCUMENTS.into()).rev()), "{command}");

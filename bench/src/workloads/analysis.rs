@@ -37,8 +37,12 @@ pub async fn top_ten(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
     let (collection, mut ids) = (cluster.collection(ORDERS), Vec::from_iter(0..scale.documents));
     ids.sort_by_key(|id| (Reverse(orders::amount(*id)), *id));
     let top = async || {
-        let found: Vec<_> = collection.find(doc! {}).sort(doc! {"amount": -1, "_id": 1}).limit(10).await?.try_collect().await?;
-        ensure!(found.iter().map(|order| orders::check(order)).collect::<Result<Vec<_>>>()? == ids[..10], "the top ten are wrong");
+        let found: Vec<_> =
+            collection.find(doc! {}).sort(doc! {"amount": -1, "_id": 1}).limit(10).await?.try_collect().await?;
+        ensure!(
+            found.iter().map(|order| orders::check(order)).collect::<Result<Vec<_>>>()? == ids[..10],
+            "the top ten are wrong"
+        );
         Ok(scale.documents)
     };
     repeat(cluster, 1, scale.duration, top).await
@@ -48,7 +52,9 @@ pub async fn top_ten(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
 pub async fn regex(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
     let collection = cluster.collection(ORDERS);
     let count = async || {
-        let count = collection.count_documents(doc! {"note": {"$regex": r"lift it a \w+, then (push|pull)", "$options": "i"}}).await?;
+        let count = collection
+            .count_documents(doc! {"note": {"$regex": r"lift it a \w+, then (push|pull)", "$options": "i"}})
+            .await?;
         ensure!(count == scale.documents as u64, "{count} notes matched");
         Ok(scale.documents)
     };
@@ -74,7 +80,8 @@ pub async fn lookup(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
 
 /// It counts the items that it unwinds.
 pub async fn unwind(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
-    let (items, basket_ids) = (|basket| basket * ITEMS_PER_BASKET..(basket + 1) * ITEMS_PER_BASKET, 0..scale.documents / ITEMS_PER_BASKET);
+    let (items, basket_ids) =
+        (|basket| basket * ITEMS_PER_BASKET..(basket + 1) * ITEMS_PER_BASKET, 0..scale.documents / ITEMS_PER_BASKET);
     let item = |id| rawdoc! {"region": orders::region(id), "amount": orders::amount(id)};
     let basket = |id| rawdoc! {"_id": id, "items": items(id).map(item).collect::<bson::RawArrayBuf>()};
     let collection = fill(cluster, "baskets", basket_ids.clone().map(basket)).await?;
@@ -112,9 +119,12 @@ pub async fn spilling_sort(cluster: &Cluster, scale: Scale) -> Result<Measuremen
 /// It runs once.
 pub async fn index_build(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
     let (collection, key) = (cluster.collection(ORDERS), doc! {"amount": 1, "region": 1});
-    let build = async |()| Ok(collection.create_index(IndexModel::builder().keys(key.clone()).build()).await.map(|_| scale.documents)?);
+    let build = async |()| {
+        Ok(collection.create_index(IndexModel::builder().keys(key.clone()).build()).await.map(|_| scale.documents)?)
+    };
     let measurement = for_each(cluster, 1, std::iter::once(()), build).await?;
-    let indexed = collection.count_documents(doc! {"amount": {"$gte": 0}}).hint(mongodb::options::Hint::Keys(key)).await?;
+    let indexed =
+        collection.count_documents(doc! {"amount": {"$gte": 0}}).hint(mongodb::options::Hint::Keys(key)).await?;
     ensure!(indexed == scale.documents as u64, "the index has {indexed} orders");
     collection.drop_index("amount_1_region_1").await?;
     Ok(measurement)

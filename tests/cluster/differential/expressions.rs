@@ -80,7 +80,8 @@ impl Generator<'_> {
     }
 
     fn arithmetic(&mut self) -> Bson {
-        let unary = ["$abs", "$ceil", "$floor", "$sqrt", "$exp", "$ln", "$trunc", "$round", "$sin", "$atan", "$toString"];
+        let unary =
+            ["$abs", "$ceil", "$floor", "$sqrt", "$exp", "$ln", "$trunc", "$round", "$sin", "$atan", "$toString"];
         let binary = ["$add", "$subtract", "$multiply", "$divide", "$mod", "$pow", "$sum", "$avg", "$bitAnd", "$atan2"];
         match self.chance(0.4) {
             true => bson!({ self.pick(&unary): [self.numeric()] }),
@@ -92,10 +93,14 @@ impl Generator<'_> {
         let (text, other) = (self.textual(), self.textual());
         match self.below(7) {
             0 => bson!({ self.pick(&["$toUpper", "$toLower", "$strLenCP", "$strLenBytes", "$binarySize"]): [text] }),
-            1 => bson!({ self.pick(&["$concat", "$split", "$indexOfCP", "$indexOfBytes", "$strcasecmp"]): [text, other] }),
+            1 => {
+                bson!({ self.pick(&["$concat", "$split", "$indexOfCP", "$indexOfBytes", "$strcasecmp"]): [text, other] })
+            }
             2 => bson!({ "$substrCP": [text, self.below(3), self.below(3)] }),
             3 => bson!({ self.pick(&["$trim", "$ltrim", "$rtrim"]): { "input": text, "chars": other } }),
-            4 => bson!({ self.pick(&["$replaceOne", "$replaceAll"]): { "input": text, "find": self.pick(&["a", "b", " "]), "replacement": other } }),
+            4 => {
+                bson!({ self.pick(&["$replaceOne", "$replaceAll"]): { "input": text, "find": self.pick(&["a", "b", " "]), "replacement": other } })
+            }
             _ => {
                 let regex = self.pick(&["a", "(a)(x)?", "\\w+", "^", "b*"]);
                 bson!({ self.pick(&["$regexMatch", "$regexFind", "$regexFindAll"]): { "input": text, "regex": regex } })
@@ -109,9 +114,13 @@ impl Generator<'_> {
         let parts = ["$year", "$month", "$dayOfMonth", "$dayOfYear", "$hour", "$week", "$isoWeek", "$dateToParts"];
         match self.below(6) {
             0 | 1 => bson!({ self.pick(&parts): { "date": date, "timezone": zone } }),
-            2 => bson!({ "$dateAdd": { "startDate": date, "unit": unit, "amount": self.below(40) - 20, "timezone": zone } }),
+            2 => {
+                bson!({ "$dateAdd": { "startDate": date, "unit": unit, "amount": self.below(40) - 20, "timezone": zone } })
+            }
             3 => bson!({ "$dateDiff": { "startDate": date, "endDate": self.dated(), "unit": unit, "timezone": zone } }),
-            4 => bson!({ "$dateTrunc": { "date": date, "unit": unit, "binSize": self.below(3) + 1, "timezone": zone } }),
+            4 => {
+                bson!({ "$dateTrunc": { "date": date, "unit": unit, "binSize": self.below(3) + 1, "timezone": zone } })
+            }
             _ => bson!({ "$dateToString": { "date": date, "format": "%G-%V-%u %j %H:%M:%S.%L %z", "timezone": zone } }),
         }
     }
@@ -119,11 +128,15 @@ impl Generator<'_> {
     fn on_arrays(&mut self) -> Bson {
         let (list, count) = (self.listed(), self.below(6) - 2);
         match self.below(10) {
-            0 => bson!({ self.pick(&["$size", "$first", "$last", "$reverseArray", "$anyElementTrue", "$max", "$min"]): [list] }),
+            0 => {
+                bson!({ self.pick(&["$size", "$first", "$last", "$reverseArray", "$anyElementTrue", "$max", "$min"]): [list] })
+            }
             1 => bson!({ self.pick(&["$arrayElemAt", "$slice"]): [list, count] }),
             2 => bson!({ self.pick(&["$concatArrays", "$setEquals", "$setIsSubset"]): [list, self.listed()] }),
             // The order within a set is open.
-            3 => bson!({ "$size": { self.pick(&["$setUnion", "$setIntersection", "$setDifference"]): [list, self.listed()] } }),
+            3 => {
+                bson!({ "$size": { self.pick(&["$setUnion", "$setIntersection", "$setDifference"]): [list, self.listed()] } })
+            }
             4 => bson!({ "$indexOfArray": [list, { "$literal": self.scalar() }] }),
             5 => bson!({ "$filter": { "input": list, "cond": { "$gt": ["$$this", self.field()] } } }),
             6 => bson!({ "$map": { "input": list, "in": { "x": "$$this.a", "y": self.field() } } }),

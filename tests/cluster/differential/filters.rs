@@ -42,7 +42,8 @@ impl Generator<'_> {
     /// It ends with `_id`, and only one of its fields can meet an array.
     pub fn total_order(&mut self) -> Document {
         let paths = [self.pick(&["k", "n", "s"]).to_owned(), self.plain_path()];
-        let mut order: Document = paths.into_iter().filter_map(|path| self.chance(0.6).then(|| (path, self.direction().into()))).collect();
+        let mut order: Document =
+            paths.into_iter().filter_map(|path| self.chance(0.6).then(|| (path, self.direction().into()))).collect();
         order.insert("_id", self.direction());
         order
     }

@@ -47,8 +47,11 @@ impl Case {
         let mut case = match generator.below(20) {
             0..5 => Case::of(doc! { "find": ITSELF, "filter": generator.filter(2) }),
             5..7 => {
-                let mut command = doc! { "find": ITSELF, "filter": generator.filter(1), "sort": generator.total_order() };
-                command.extend(doc! { "skip": generator.below(3), "limit": generator.below(20), "batchSize": generator.below(20) });
+                let mut command =
+                    doc! { "find": ITSELF, "filter": generator.filter(1), "sort": generator.total_order() };
+                command.extend(
+                    doc! { "skip": generator.below(3), "limit": generator.below(20), "batchSize": generator.below(20) },
+                );
                 Case { is_ordered: true, ..Case::of(command) }
             }
             7 => Case::of(doc! { "find": ITSELF, "filter": generator.filter(0), "projection": generator.projection() }),
@@ -59,12 +62,20 @@ impl Case {
             }
             10..14 => return generator.pipeline(),
             14..17 => {
-                let stages = [doc! { "$match": one }, doc! { "$replaceWith": { "value": generator.expression(), "of": "$$ROOT" } }];
+                let stages = [
+                    doc! { "$match": one },
+                    doc! { "$replaceWith": { "value": generator.expression(), "of": "$$ROOT" } },
+                ];
                 Case::of(doc! { "aggregate": ITSELF, "pipeline": stages.to_vec(), "cursor": {} })
             }
             _ => {
                 let mut command = doc! { "findAndModify": ITSELF, "query": one, "new": true };
-                command.extend(generator.update().into_iter().map(|(name, value)| (if name == "u" { "update".into() } else { name }, value)));
+                command.extend(
+                    generator
+                        .update()
+                        .into_iter()
+                        .map(|(name, value)| (if name == "u" { "update".into() } else { name }, value)),
+                );
                 Case::of(command)
             }
         };
@@ -79,10 +90,13 @@ impl Case {
         };
         match value {
             Bson::Document(fields) => {
-                let fields: Vec<_> = fields.iter().map(|(name, value)| format!("{name}: {}", self.describe(value))).collect();
+                let fields: Vec<_> =
+                    fields.iter().map(|(name, value)| format!("{name}: {}", self.describe(value))).collect();
                 format!("{{{}}}", fields.join(", "))
             }
-            Bson::Array(items) => format!("[{}]", items.iter().map(|item| self.describe(item)).collect::<Vec<_>>().join(", ")),
+            Bson::Array(items) => {
+                format!("[{}]", items.iter().map(|item| self.describe(item)).collect::<Vec<_>>().join(", "))
+            }
             Bson::Double(double) => number("double", *double),
             Bson::Decimal128(decimal) => number("decimal", decimal.to_string().parse().unwrap()),
             Bson::Int32(integer) if self.ignores_number_types => number("", f64::from(*integer)),
@@ -97,7 +111,9 @@ impl Case {
 fn named(value: &Bson, name: &str) -> Bson {
     match value {
         Bson::String(text) if text == ITSELF => name.into(),
-        Bson::Document(fields) => Bson::Document(fields.iter().map(|(field, value)| (field.clone(), named(value, name))).collect()),
+        Bson::Document(fields) => {
+            Bson::Document(fields.iter().map(|(field, value)| (field.clone(), named(value, name))).collect())
+        }
         Bson::Array(items) => items.iter().map(|item| named(item, name)).collect(),
         other => other.clone(),
     }
@@ -118,7 +134,9 @@ impl Subject {
                 _ => vec![integer(&reply, "n").into()],
             })
         };
-        let values: Vec<Bson> = bounded("a case", values).await.map_err(|error: mongodb::error::Error| format!("{:.200}", error.kind.to_string()))?;
+        let values: Vec<Bson> = bounded("a case", values)
+            .await
+            .map_err(|error: mongodb::error::Error| format!("{:.200}", error.kind.to_string()))?;
         let mut described: Vec<_> = values.iter().map(|value| case.describe(value)).collect();
         if !case.is_ordered {
             described.sort();
@@ -149,7 +167,13 @@ fn difference(expected: &Answer, found: &Answer) -> Option<String> {
 }
 
 async fn subjects(cluster: &Cluster) -> Vec<Subject> {
-    let keys = [doc! { "a": 1 }, doc! { "a.b": -1, "_id": 1 }, doc! { "n": 1, "b": -1 }, doc! { "k": "hashed" }, doc! { "c.$**": 1 }];
+    let keys = [
+        doc! { "a": 1 },
+        doc! { "a.b": -1, "_id": 1 },
+        doc! { "n": 1, "b": -1 },
+        doc! { "k": "hashed" },
+        doc! { "c.$**": 1 },
+    ];
     let mut indexes: Vec<_> = keys.into_iter().map(|key| doc! { "key": key }).collect();
     indexes.extend([
         doc! { "key": { "b.a": 1 }, "sparse": true },
@@ -189,7 +213,9 @@ async fn every_layout_gives_the_same_answers() {
         (run, since_load) = (run + 1, since_load + 1);
         answered += u64::from(answers[0].as_ref().is_ok_and(|values| !values.is_empty()));
         let mut others = subjects.iter().zip(&answers).skip(1);
-        if let Some((other, shown)) = others.find_map(|(other, answer)| Some((other.name, difference(&answers[0], answer)?))) {
+        if let Some((other, shown)) =
+            others.find_map(|(other, answer)| Some((other.name, difference(&answers[0], answer)?)))
+        {
             differences.push(format!("{other}: {}\n    plain: {shown}", case.command));
             // After an update, the collections may no longer be alike.
             since_load = CASES_PER_LOAD;

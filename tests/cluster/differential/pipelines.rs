@@ -40,11 +40,16 @@ impl Generator<'_> {
     }
 
     fn page(&mut self) -> Vec<Document> {
-        vec![doc! { "$sort": self.total_order() }, doc! { "$skip": self.below(5) }, doc! { "$limit": self.below(20) + 1 }]
+        vec![
+            doc! { "$sort": self.total_order() },
+            doc! { "$skip": self.below(5) },
+            doc! { "$limit": self.below(20) + 1 },
+        ]
     }
 
     fn unwind(&mut self) -> Document {
-        let mut options = doc! { "path": format!("${}", self.plain_path()), "preserveNullAndEmptyArrays": self.chance(0.3) };
+        let mut options =
+            doc! { "path": format!("${}", self.plain_path()), "preserveNullAndEmptyArrays": self.chance(0.3) };
         options.extend(self.chance(0.3).then(|| ("includeArrayIndex".to_owned(), "i".into())));
         doc! { "$unwind": options }
     }
@@ -67,11 +72,16 @@ impl Generator<'_> {
     }
 
     fn window(&mut self) -> Document {
-        let bounds = [self.pick(&[bson!("unbounded"), bson!(-2), bson!(0)]), self.pick(&[bson!("unbounded"), bson!(0), bson!(1)])];
+        let bounds = [
+            self.pick(&[bson!("unbounded"), bson!(-2), bson!(0)]),
+            self.pick(&[bson!("unbounded"), bson!(0), bson!(1)]),
+        ];
         let output = match self.below(4) {
             0 => bson!({ self.pick(&["$rank", "$documentNumber"]): {} }),
             1 => bson!({ "$shift": { "output": self.field(), "by": self.below(5) - 2 } }),
-            _ => bson!({ self.pick(&["$sum", "$min", "$max", "$push", "$last"]): "$_id", "window": { "documents": bounds.to_vec() } }),
+            _ => {
+                bson!({ self.pick(&["$sum", "$min", "$max", "$push", "$last"]): "$_id", "window": { "documents": bounds.to_vec() } })
+            }
         };
         doc! { "$setWindowFields": { "partitionBy": "$s", "sortBy": { "_id": self.direction() }, "output": { "w": output } } }
     }

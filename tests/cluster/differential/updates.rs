@@ -8,7 +8,9 @@ impl Generator<'_> {
     /// The `u` of a statement, and its `arrayFilters` if it needs them.
     pub fn update(&mut self) -> Document {
         match self.below(12) {
-            0 => doc! { "u": [{ "$set": { self.plain_path(): self.safe_expression(2) } }, { "$unset": self.plain_path() }] },
+            0 => {
+                doc! { "u": [{ "$set": { self.plain_path(): self.safe_expression(2) } }, { "$unset": self.plain_path() }] }
+            }
             1 => {
                 let path = format!("{}.$[item]", self.name());
                 doc! { "u": self.operator(path), "arrayFilters": [{ "item": self.condition(0) }] }

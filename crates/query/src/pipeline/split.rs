@@ -32,7 +32,7 @@ pub struct SplitPipeline {
     /// A first stage that makes its own documents. No shard is asked then.
     pub source: Option<Doc>,
     /// The stages that were split, if the read began as stages.
-    whole: Vec<Doc>,
+    pub whole: Vec<Doc>,
 }
 
 impl SplitPipeline {
