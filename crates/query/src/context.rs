@@ -33,7 +33,11 @@ impl Context {
         let mut context = Context { now: Some(DateTime::now().timestamp_millis()), ..Context::default() };
         context.set_collation(collation)?;
         for (name, specification) in variables.into_iter().flat_map(fields) {
-            check_user_variable(name.as_str())?;
+            if matches!(name.as_str(), "NOW" | "CLUSTER_TIME") {
+                bail!(4738901, "a command cannot set the variable '{name}'");
+            } else if name != "CURRENT" {
+                check_user_variable(name.as_str())?;
+            }
             let expression = Expression::parse(specification, &context)?;
             if expression.reads_document() {
                 bail!(4890500, "the variable '{name}' of a command cannot refer to a field");

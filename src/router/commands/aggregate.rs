@@ -1,11 +1,12 @@
 //! `aggregate`, over a collection or over the documents that a first stage makes up.
 
+use bson::RawBsonRef;
 use shardine_catalog::Namespace;
-use shardine_query::{Context, is_source};
-use shardine_wire::{Doc, Result, bail, error, fields};
+use shardine_query::{Context, as_i64, is_number, is_source};
+use shardine_wire::{Doc, Result, bail, error, field, fields};
 
 use super::Reply;
-use crate::router::arguments::{Arguments, as_integer};
+use crate::router::arguments::Arguments;
 use crate::router::call::Call;
 use crate::router::read::{Cursor, CursorOptions, GivenHint, Output, Read, WHOLE_DATABASE};
 use crate::router::write::Writing;
@@ -21,12 +22,18 @@ pub struct Aggregation {
 }
 
 pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
-    let is_on_database = as_integer(call.subject).is_some();
-    let namespace = match as_integer(call.subject) {
+    let is_on_database = is_number(call.subject);
+    let namespace = match as_i64(call.subject) {
         Some(1) => Namespace::new(call.common.database, WHOLE_DATABASE)?,
-        Some(_) => bail!(FailedToParse, "aggregate takes the name of a collection, or 1"),
-        None => call.namespace()?,
+        _ if is_on_database => bail!(BadValue, "aggregate takes the name of a collection, or 1"),
+        _ => call.namespace()?,
     };
+    if let Some(name) = ["pipeline", "cursor", "explain", "allowDiskUse"]
+        .iter()
+        .find(|name| field(call.body, name) == Some(RawBsonRef::Null))
+    {
+        bail!(TypeMismatch, "the field 'aggregate.{name}' cannot be null");
+    }
     let arguments = &mut call.arguments;
     let (stages, hint) = (arguments.required("pipeline", Arguments::documents)?, GivenHint::take_from(arguments)?);
     let (cursor, is_explained) = (take_cursor(arguments)?, arguments.strict_flag("explain")?);
@@ -52,9 +59,17 @@ pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
     }
     match stages.first().and_then(|first| fields(first).next()).map_or("", |(name, _)| name.as_str()) {
         "$documents" if !is_on_database => bail!(InvalidNamespace, "$documents runs on a database, not a collection"),
+        first @ ("$currentOp" | "$listLocalSessions") if !is_local_read(call) => {
+            bail!(InvalidOptions, "{first} can be read only with the read concern 'local'")
+        }
         first if is_on_database && !is_source(first) => bail!(InvalidNamespace, "this pipeline needs a collection"),
         _ => Ok(Aggregation { read, output, cursor, is_explained, bypasses_validation }),
     }
+}
+
+fn is_local_read(call: &Call) -> bool {
+    let level = field(call.body, "readConcern").and_then(|concern| field(concern.as_document()?, "level")?.as_str());
+    level.is_none_or(|level| level == "local")
 }
 
 /// Reads `cursor: {batchSize}`.
@@ -66,6 +81,12 @@ pub async fn aggregate(mut call: Call<'_>) -> Reply {
     let Aggregation { read, output, cursor, is_explained, bypasses_validation } = parse_aggregate(&mut call)?;
     let target = output.as_ref().map(|output| output.target(&read.namespace)).transpose()?;
     if is_explained {
+        if field(call.body, "writeConcern").is_some() {
+            bail!(FailedToParse, "an aggregation that is only explained takes no write concern");
+        }
+        if call.common.is_api_strict {
+            bail!(APIStrictError, "the option 'explain' is not in version 1 of the API");
+        }
         return Box::pin(super::explain::explain_aggregation(&call, read, false)).await;
     }
     let options = cursor.ok_or_else(|| error!(FailedToParse, "aggregate needs the 'cursor' option"))?;

@@ -3,7 +3,7 @@
 use bson::raw::{RawArrayBuf, RawBsonRef};
 use bson::rawdoc;
 use shardine_query::{SplitPipeline, as_i64};
-use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, field};
+use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, error, field};
 
 use super::{Reply, number};
 use crate::router::arguments::Arguments;
@@ -44,8 +44,13 @@ pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
     let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
     let (filter, hint) = (arguments.document("query")?.unwrap_or_default(), GivenHint::take_from(arguments)?);
     let skip = arguments.count("skip")?.unwrap_or(0);
-    let limit =
-        arguments.integer("limit")?.filter(|limit| *limit != 0).map(|limit| limit.unsigned_abs().saturating_add(skip));
+    let whole = |limit| {
+        as_i64(limit)
+            .and_then(i64::checked_abs)
+            .ok_or_else(|| error!(BadValue, "the limit of count must be an integer"))
+    };
+    let limit = arguments.take("limit").map(whole).transpose()?;
+    let limit = limit.filter(|limit| *limit != 0).map(|limit| skip.saturating_add(limit as u64));
     arguments.allow(&["fields"]);
     let context = arguments.query_context(false)?;
     arguments.finish_refusing(&["rawData"])?;

@@ -75,11 +75,15 @@ fn shards_do_what_they_can() {
         filter: stages("{$and: [{a: 1}, {c: 1}]}").remove(0),
         sort: stages("{b: 1}").pop(),
         limit: Some(5),
-        shard_stages: stages("{$unset: \"d\"}"),
-        router_stages: stages("{$skip: 2} {$limit: 3}"),
-        counts_only: false,
+        router_stages: stages("{$skip: 2} {$limit: 3} {$unset: \"d\"}"),
+        ..top.clone()
     };
     assert_eq!(top, expected);
+    let joined = split(
+        "{$lookup: {from: \"c\", localField: \"a\", foreignField: \"b\", as: \"j\"}} {$match: {a: 1, j: 2}} {$count: \"n\"}",
+    );
+    assert_eq!(joined.filter, stages("{a: 1}")[0]);
+    assert_eq!(joined.shard_stages, stages("{$project: {a: true, j: true, _id: false}}"));
     assert!(split("{$match: {}} {$group: {_id: 1, n: {$sum: 1}}}").counts_only);
     assert!(split("{$sort: {a: 1}} {$count: \"n\"}").counts_only);
     assert_eq!(split("{$sort: {a: 1}} {$group: {_id: \"$a\"}}").shard_stages.len(), 1);
