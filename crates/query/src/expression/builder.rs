@@ -11,6 +11,9 @@ use crate::writer::{IndexName, Open, Writer};
 /// A value between stages may be larger than a stored document, as long as a later stage cuts it down.
 const VALUE_BYTES_MAX: usize = 64 * 1024 * 1024;
 
+/// MongoDB's limit, which applies between stages too.
+const TEXT_BYTES_END: usize = 16 * 1024 * 1024;
+
 /// As deep as a message may nest, so that what recurses safely over an input does so over a result.
 const DEPTH_MAX: usize = 200;
 
@@ -26,6 +29,13 @@ pub(crate) const ARRAY: ElementType = ElementType::Array;
 pub(crate) fn check_size(bytes: usize) -> Result<()> {
     if bytes > VALUE_BYTES_MAX {
         bail!(ExceededMemoryLimit, "a computed value may take at most {VALUE_BYTES_MAX} bytes");
+    }
+    Ok(())
+}
+
+pub(crate) fn check_text_size(bytes: usize) -> Result<()> {
+    if bytes >= TEXT_BYTES_END {
+        bail!(16493, "a string must be shorter than {TEXT_BYTES_END} bytes");
     }
     Ok(())
 }
@@ -85,6 +95,12 @@ impl Builder {
         let mut array = Builder::value(ARRAY);
         items.into_iter().try_for_each(|item| array.push(item))?;
         array.into_value()
+    }
+
+    pub fn document_of<'v>(fields: impl IntoIterator<Item = (&'v str, RawBsonRef<'v>)>) -> Result<Value<'static>> {
+        let mut document = Builder::value(DOCUMENT);
+        fields.into_iter().try_for_each(|(name, value)| document.append(name, value))?;
+        document.into_value()
     }
 
     pub(super) fn holder_of(value: RawBsonRef) -> RawDocumentBuf {

@@ -8,14 +8,26 @@ use shardine_wire::{Code, Error, Result};
 
 use super::parser::Parser;
 use super::{Frame, Node, Scope, Value};
+use crate::number::decimal;
+use crate::value::truncate;
 use crate::{Collation, Number, as_i64, display, type_name};
 
 pub(super) type Evaluate = for<'a> fn(&Call<'a>) -> Result<Value<'a>>;
+
+/// Runs once, if only some arguments are [constant](Call::constant), to check those. It may compile one more.
+pub(super) type Prepare = fn(&Call) -> Result<Option<Node>>;
 
 pub(super) struct Operator {
     pub name: &'static str,
     pub signature: Signature,
     pub evaluate: Evaluate,
+    pub prepare: Prepare,
+}
+
+impl Operator {
+    pub const fn prepared(self, prepare: Prepare) -> Operator {
+        Operator { prepare, ..self }
+    }
 }
 
 impl fmt::Debug for Operator {
@@ -25,7 +37,7 @@ impl fmt::Debug for Operator {
 }
 
 pub(super) const fn operator(name: &'static str, signature: Signature, evaluate: Evaluate) -> Operator {
-    Operator { name, signature, evaluate }
+    Operator { name, signature, evaluate, prepare: |_| Ok(None) }
 }
 
 pub(super) enum Signature {
@@ -38,16 +50,21 @@ pub(super) enum Signature {
 }
 
 /// The fields of an operator that takes a document, with the codes for getting them wrong.
-pub(super) struct Parameters {
+pub(crate) struct Parameters {
     pub not_document: i32,
     pub unknown: i32,
     /// Each name, with the code for leaving it out, or [`OPTIONAL`].
     pub names: &'static [(&'static str, i32)],
 }
 
-pub(super) const OPTIONAL: i32 = 0;
+pub(crate) const OPTIONAL: i32 = 0;
+pub(crate) const BAD_VALUE: i32 = Code::BadValue.0;
+pub(crate) const FAILED_TO_PARSE: i32 = Code::FailedToParse.0;
+pub(crate) const TYPE_MISMATCH: i32 = Code::TypeMismatch.0;
+pub(crate) const UNKNOWN_FIELD: i32 = Code::IDLUnknownField.0;
+pub(crate) const MISSING_FIELD: i32 = Code::IDLFailedToParse.0;
 
-pub(super) const fn parameters(not_document: i32, unknown: i32, names: &'static [(&'static str, i32)]) -> Parameters {
+pub(crate) const fn parameters(not_document: i32, unknown: i32, names: &'static [(&'static str, i32)]) -> Parameters {
     Parameters { not_document, unknown, names }
 }
 
@@ -87,6 +104,11 @@ impl<'a> Call<'a> {
         !matches!(self.arguments.get(index), None | Some(Node::Absent))
     }
 
+    /// The value of an argument that is constant and not null.
+    pub fn constant(&self, index: usize) -> Option<RawBsonRef<'a>> {
+        self.arguments.get(index)?.constant()?.present()
+    }
+
     /// An optional argument, or `default` if it was not written.
     pub fn value_or(&self, index: usize, default: impl Into<RawBsonRef<'a>>) -> Result<Value<'a>> {
         if self.is_given(index) { self.value(index) } else { Ok(default.into().into()) }
@@ -97,6 +119,14 @@ impl<'a> Call<'a> {
         let frame = Frame { values, outer: self.scope.innermost };
         let scope = Scope { innermost: Some(&frame), ..self.scope };
         self.arguments[index].evaluate(scope).map(Value::into_owned)
+    }
+
+    /// Replaces a failed conversion with an argument, if that was given.
+    pub fn or_on_error(&self, outcome: Result<Value<'a>>, index: usize) -> Result<Value<'a>> {
+        match outcome {
+            Err(error) if error.code() == Code::ConversionFailure && self.is_given(index) => self.value(index),
+            outcome => outcome,
+        }
     }
 
     #[cold]
@@ -131,6 +161,15 @@ impl<'a> Call<'a> {
         self.number(value, not_number)?;
         let integer = as_i64(value).and_then(|integer| integer.try_into().ok());
         integer.ok_or_else(|| self.error(not_int32, format_args!("takes a 32-bit integer, not {}", display(value))))
+    }
+
+    /// A double is cut toward zero. A decimal is rounded, and counts as the least int64 if that does not fit.
+    pub fn coerce_to_int64(&self, value: RawBsonRef, not_number: i32) -> Result<i64> {
+        if let number @ Number::Decimal(_) = self.number(value, not_number)? {
+            let whole = Number::from(decimal::quantize(number.to_decimal(), 0, dec::Rounding::HalfEven));
+            return Ok(as_i64(whole.into()).unwrap_or(i64::MIN));
+        }
+        truncate(value).map(|(whole, _)| whole).ok_or_else(|| self.error(31109, "takes a number that fits an int64"))
     }
 
     /// An [`int32`](Call::int32) that is not negative.

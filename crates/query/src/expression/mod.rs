@@ -2,19 +2,23 @@
 //! from the tree unless it had to be computed.
 
 pub(crate) mod builder;
-mod call;
+pub(crate) mod calendar;
+pub(crate) mod call;
 pub(crate) mod merged;
-mod operators;
+pub(crate) mod operators;
 mod parser;
 mod value;
 
+use std::sync::Arc;
+
 use bson::raw::{RawBsonRef, RawDocument};
-use shardine_wire::{Result, items};
+use shardine_wire::{Error, Result, items};
 
 use self::builder::{ARRAY, Builder, DOCUMENT};
 use self::call::{Call, Operator};
 pub(crate) use self::parser::check_user_variable;
 pub(crate) use self::value::{Value, is_nullish};
+use crate::filter::regex::Regex;
 use crate::path::{Reached, follow};
 use crate::{Collation, Context, metadata};
 
@@ -26,10 +30,8 @@ pub struct Expression {
 
 impl Expression {
     pub fn parse(specification: RawBsonRef, context: &Context) -> Result<Expression> {
-        Ok(Expression {
-            root: parser::Parser::new(context).parse(specification)?,
-            collation: context.collation.clone(),
-        })
+        let root = parser::Parser::new(context).parse_whole(specification)?;
+        Ok(Expression { root, collation: context.collation.clone() })
     }
 
     pub fn is_true(&self, document: &RawDocument) -> Result<bool> {
@@ -55,9 +57,18 @@ impl Expression {
         matches!(self.root, Node::Constant(_))
     }
 
+    /// The value, if it is the same for every document.
+    pub(crate) fn constant(&self) -> Option<&Value<'static>> {
+        self.root.constant()
+    }
+
     /// Visits each path that it reads of the document, or `None` for the whole of it.
     pub(crate) fn for_each_path<'a>(&'a self, visit: &mut dyn FnMut(Option<&'a str>)) {
-        self.root.for_each_path(visit);
+        self.root.for_each_leaf(&mut |leaf| match leaf {
+            Node::Root | Node::PlainRoot => visit(None),
+            Node::Field(path) => visit(Some(path)),
+            _ => {}
+        });
     }
 
     pub(crate) fn reads_document(&self) -> bool {
@@ -72,6 +83,10 @@ enum Node {
     /// An optional argument that was not given.
     Absent,
     Constant(Value<'static>),
+    /// A part that is constant, and fails.
+    Failure(Error),
+    /// What an operator compiled of its constant arguments.
+    Regex(Arc<Regex>),
     Root,
     /// The root of a document that may carry metadata.
     PlainRoot,
@@ -111,21 +126,24 @@ impl<'a> Scope<'a> {
 }
 
 impl Node {
-    fn for_each_path<'a>(&'a self, visit: &mut dyn FnMut(Option<&'a str>)) {
+    fn for_each_leaf<'a>(&'a self, visit: &mut dyn FnMut(&'a Node)) {
         match self {
-            Node::Absent | Node::Constant(_) | Node::Variable(..) => {}
-            Node::Root | Node::PlainRoot => visit(None),
-            Node::Field(path) => visit(Some(path)),
-            Node::Object(fields) => fields.iter().for_each(|(_, node)| node.for_each_path(visit)),
-            Node::Array(nodes) | Node::Call(_, nodes) => nodes.iter().for_each(|node| node.for_each_path(visit)),
-            Node::OrNull(node) => node.for_each_path(visit),
+            Node::Object(fields) => fields.iter().for_each(|(_, node)| node.for_each_leaf(visit)),
+            Node::Array(nodes) | Node::Call(_, nodes) => nodes.iter().for_each(|node| node.for_each_leaf(visit)),
+            Node::OrNull(node) => node.for_each_leaf(visit),
+            leaf => visit(leaf),
         }
+    }
+
+    fn constant(&self) -> Option<&Value<'static>> {
+        if let Node::Constant(value) = self { Some(value) } else { None }
     }
 
     #[inline]
     fn evaluate<'a>(&'a self, scope: Scope<'a>) -> Result<Value<'a>> {
         match self {
-            Node::Absent => Ok(Value::Missing),
+            Node::Absent | Node::Regex(_) => Ok(Value::Missing),
+            Node::Failure(error) => Err(error.clone()),
             Node::Constant(value) => Ok(value.get().into()),
             Node::Root => Ok(RawBsonRef::Document(scope.root).into()),
             Node::PlainRoot => Ok(Value::copy_of((&metadata::detached(scope.root)).into())),

@@ -4,24 +4,37 @@ use bson::raw::{RawBsonRef, RawDocument};
 use foldhash::HashSet;
 use shardine_wire::{Code, Doc, Error, Result, bail, fields, items};
 
-use super::call::{OPTIONAL, Operator, Parameters, Signature};
+use super::builder::Builder;
+use super::call::{Call, OPTIONAL, Operator, Parameters, Signature, parameters};
 use super::{Node, Scope, Value, operators};
 use crate::{Context, check_field_path, type_name};
 
 /// A larger result is computed when it is needed, so that a short expression cannot compile to a huge one.
 const FOLDED_BYTES_MAX: usize = 256;
 
-const UNSUPPORTED_VARIABLES: &[&str] = &["USER_ROLES", "SEARCH_META", "JS_SCOPE", "IS_MR", "IDX"];
-
 pub(super) struct Parser<'c> {
     pub context: &'c Context,
     /// The variables in scope, innermost last.
     variables: Vec<String>,
+    reads_context: bool,
 }
 
 impl Parser<'_> {
     pub fn new(context: &Context) -> Parser<'_> {
-        Parser { context, variables: Vec::new() }
+        Parser { context, variables: Vec::new(), reads_context: false }
+    }
+
+    /// As in MongoDB, a constant part that fails does so at once, even in a branch that no document takes. The
+    /// context's variables may be those of one document or mere placeholders, so with them it waits for evaluation.
+    pub fn parse_whole(mut self, specification: RawBsonRef) -> Result<Node> {
+        let root = self.parse(specification)?;
+        let mut failure = None;
+        root.for_each_leaf(&mut |leaf| {
+            if let Node::Failure(error) = leaf {
+                failure.get_or_insert(error);
+            }
+        });
+        failure.filter(|_| !self.reads_context).cloned().map_or(Ok(root), Err)
     }
 
     pub fn parse(&mut self, specification: RawBsonRef) -> Result<Node> {
@@ -41,6 +54,7 @@ impl Parser<'_> {
                 let is_constant = nodes.iter().all(is_constant);
                 Ok(fold(self.context, Node::Array(nodes), is_constant, usize::MAX))
             }
+            RawBsonRef::String(text) => Value::text(text).map(Node::Constant),
             literal => Ok(Node::Constant(Value::copy_of(literal))),
         }
     }
@@ -63,6 +77,15 @@ impl Parser<'_> {
         Ok(nodes)
     }
 
+    /// For an operator that takes `{}` or `[]`.
+    pub fn parse_nothing(name: &str, argument: RawBsonRef, not_document: i32, not_empty: i32) -> Result<Vec<Node>> {
+        if !argument.as_array().is_some_and(|array| array.is_empty()) {
+            let not_document = if argument.as_array().is_some() { not_empty } else { not_document };
+            parameters(not_document, not_empty, &[]).read(name, argument)?;
+        }
+        Ok(Vec::new())
+    }
+
     pub fn parse_optional(&mut self, specification: Option<RawBsonRef>) -> Result<Node> {
         specification.map_or(Ok(Node::Absent), |specification| self.parse(specification))
     }
@@ -73,9 +96,6 @@ impl Parser<'_> {
 
     /// Parses with more variables in scope.
     pub fn parse_with(&mut self, variables: &[&str], specification: Option<RawBsonRef>) -> Result<Node> {
-        for name in variables.iter().filter(|name| **name != "CURRENT") {
-            check_user_variable(name)?;
-        }
         let outer = self.variables.len();
         self.variables.extend(variables.iter().map(|name| name.to_string()));
         let node = self.parse_optional(specification);
@@ -85,7 +105,7 @@ impl Parser<'_> {
 
     fn parse_call(&mut self, operator: &'static Operator, argument: RawBsonRef) -> Result<Node> {
         let name = operator.name;
-        let arguments = match &operator.signature {
+        let mut arguments = match &operator.signature {
             Signature::Named(parameters) => self.parse_named(name, parameters, argument)?,
             Signature::Custom(parse) => parse(self, name, argument)?,
             _ => self.parse_list(argument)?,
@@ -93,6 +113,13 @@ impl Parser<'_> {
         check_count(name, &operator.signature, arguments.len())?;
         // An operator with no arguments may be `$rand`.
         let is_constant = !arguments.is_empty() && arguments.iter().all(is_constant);
+        if !is_constant {
+            let scope = Scope { root: &Doc::default(), innermost: None, collation: &self.context.collation };
+            match (operator.prepare)(&Call { operator, arguments: &arguments, scope }) {
+                Ok(compiled) => arguments.extend(compiled),
+                Err(error) => return Ok(Node::Failure(error)),
+            }
+        }
         Ok(fold(self.context, Node::Call(operator, arguments), is_constant, FOLDED_BYTES_MAX))
     }
 
@@ -112,7 +139,7 @@ impl Parser<'_> {
     }
 
     /// `$path`, `$$variable` or `$$variable.path`.
-    pub fn parse_reference(&self, text: &str) -> Result<Node> {
+    pub fn parse_reference(&mut self, text: &str) -> Result<Node> {
         let (name, path) = match text.strip_prefix("$$") {
             Some(variable) => crate::path::split_first(variable),
             None if text == "$" => bail!(16872, "'$' alone names no field"),
@@ -120,6 +147,9 @@ impl Parser<'_> {
         };
         check_variable_name(name, char::is_ascii_alphabetic)?;
         if let Some(path) = path {
+            if path.contains('\0') {
+                bail!(16411, "a field path cannot have a NUL");
+            }
             check_field_path(&format!("{name}.{path}"))?;
         }
         if let Some(distance) = self.variables.iter().rev().position(|variable| variable == name) {
@@ -129,22 +159,28 @@ impl Parser<'_> {
             return Ok(Node::Variable(usize::MAX, path.map(Into::into)));
         }
         if let Some(value) = self.context.variable(name) {
+            self.reads_context = true;
             let value = if let Some(path) = path { super::read_within(value.get(), path)? } else { value.get().into() };
             return Ok(Node::Constant(value.into_owned()));
         }
         match name {
             "ROOT" | "CURRENT" if path.is_none() && self.context.keeps_metadata => Ok(Node::PlainRoot),
             "ROOT" | "CURRENT" => Ok(path.map_or(Node::Root, |path| Node::Field(path.into()))),
-            "REMOVE" => Ok(Node::Constant(Value::Missing)),
-            _ if UNSUPPORTED_VARIABLES.contains(&name) => {
-                Err(Error::unsupported(format_args!("the variable $${name}")))
-            }
+            "REMOVE" | "SEARCH_META" => Ok(Node::Constant(Value::Missing)),
+            // There are no users, so nobody has a role.
+            "USER_ROLES" => Builder::array_of([]).map(Node::Constant),
+            "JS_SCOPE" | "IS_MR" => bail!(51144, "the variable $${name} has no value here"),
             _ => bail!(17276, "the variable $${name} is not defined"),
         }
     }
 }
 
 impl Parameters {
+    /// [`Parameters::read`], where none is optional.
+    pub fn read_all<'a>(&self, operator: &str, argument: RawBsonRef<'a>) -> Result<Vec<RawBsonRef<'a>>> {
+        Ok(self.read(operator, argument)?.into_iter().flatten().collect())
+    }
+
     /// The value given for each parameter, in the order in which they are declared.
     pub fn read<'a>(&self, operator: &str, argument: RawBsonRef<'a>) -> Result<Vec<Option<RawBsonRef<'a>>>> {
         let refuse = |code, complaint: String| Err(Error::new(Code(code), format!("{operator} {complaint}")));
@@ -201,7 +237,6 @@ fn is_constant(node: &Node) -> bool {
     matches!(node, Node::Constant(_) | Node::Absent)
 }
 
-/// An error is left for evaluation, which may never take this branch.
 fn fold(context: &Context, node: Node, is_constant: bool, bytes_max: usize) -> Node {
     if !is_constant {
         return node;
@@ -211,6 +246,7 @@ fn fold(context: &Context, node: Node, is_constant: bool, bytes_max: usize) -> N
         .map(Value::into_owned)
     {
         Ok(value) if value.heap_bytes() <= bytes_max => Node::Constant(value),
-        _ => node,
+        Ok(_) => node,
+        Err(error) => Node::Failure(error),
     }
 }

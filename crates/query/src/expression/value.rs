@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 
-use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf};
+use bson::raw::{RawBinaryRef, RawBsonRef, RawDocument, RawDocumentBuf};
+use bson::spec::BinarySubtype;
 use shardine_wire::{Result, field};
 
 use super::builder::Builder;
@@ -39,8 +40,12 @@ impl<'a> Value<'a> {
     }
 
     pub fn text(text: &str) -> Result<Value<'static>> {
-        super::builder::check_size(text.len())?;
+        super::builder::check_text_size(text.len())?;
         Ok(Value::copy_of(RawBsonRef::String(text)))
+    }
+
+    pub fn binary(subtype: BinarySubtype, bytes: &[u8]) -> Value<'static> {
+        Value::copy_of(RawBsonRef::Binary(RawBinaryRef { subtype, bytes }))
     }
 
     pub fn into_owned(self) -> Value<'static> {

@@ -19,8 +19,11 @@ pub(crate) fn from_double(number: f64, digits: usize) -> Decimal128 {
 }
 
 pub(crate) fn to_bson(number: Decimal128) -> bson::Decimal128 {
-    let text = if number.is_nan() { "NaN".to_owned() } else { number.to_string() };
-    text.parse().expect("both crates hold the same set of values")
+    if number.is_nan() {
+        let top_byte = if number.is_signed() { 0xFC } else { 0x7C };
+        return bson::Decimal128::from_bytes(u128::to_le_bytes(top_byte << 120));
+    }
+    number.to_string().parse().expect("both crates hold the same set of values")
 }
 
 /// Rounds to a multiple of `10^exponent`. The result is NaN if that needs more than 34 digits.
@@ -41,14 +44,32 @@ pub(crate) fn remainder(mut dividend: Decimal128, divisor: Decimal128) -> Decima
     dividend % divisor
 }
 
+/// The same value with all 34 digits, as MongoDB gives the results of its inexact functions.
+pub(crate) fn padded(number: Decimal128) -> Decimal128 {
+    number + from_text("0e-6176")
+}
+
+pub(crate) fn power(base: Decimal128, exponent: Decimal128) -> Decimal128 {
+    let one = Decimal128::ONE;
+    // These are one even where the other operand is NaN, infinite or zero.
+    let is_one = exponent.is_zero() || base == one || (base == -one && exponent.is_infinite());
+    padded(if is_one { one } else { apply(base, |context, base| context.pow(base, &Wide::from(exponent))) })
+}
+
 /// Applies a function that only the wide form has, at the precision of a decimal128.
 pub(crate) fn apply(number: Decimal128, function: impl FnOnce(&mut Context<Wide>, &mut Wide)) -> Decimal128 {
-    let mut context = Context::<Wide>::default();
-    context.set_rounding(Rounding::HalfEven);
-    context.set_precision(DIGITS_MAX).expect("the wide form holds 36 digits");
-    context.set_max_exponent(6144).expect("decimal128's range is within the wide form's");
-    context.set_min_exponent(-6143).expect("decimal128's range is within the wide form's");
     let mut wide = Wide::from(number);
-    function(&mut context, &mut wide);
+    function(&mut context(DIGITS_MAX), &mut wide);
     wide.to_decimal128()
+}
+
+/// Its range holds the square of any decimal128, and is within what the transcendental functions accept.
+pub(super) fn context<const UNITS: usize>(digits: usize) -> Context<Decimal<UNITS>> {
+    const EXPONENT_MAX: isize = 99_999;
+    let mut context = Context::<Decimal<UNITS>>::default();
+    context.set_rounding(Rounding::HalfEven);
+    context.set_precision(digits).expect("a unit holds three digits");
+    context.set_max_exponent(EXPONENT_MAX).expect("the range is within the wide form's");
+    context.set_min_exponent(-EXPONENT_MAX).expect("the range is within the wide form's");
+    context
 }

@@ -2,6 +2,7 @@
 //! becomes an int64. An int64 that overflows is an error in an update and a double in an expression.
 
 pub(crate) mod decimal;
+pub(crate) mod real;
 mod sum;
 
 use bson::Decimal128;
@@ -120,6 +121,15 @@ impl Number {
             Number::Int32(number) => Some(number.into()),
             Number::Int64(number) => Some(number),
             _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_finite(self) -> bool {
+        match self {
+            Number::Double(number) => number.is_finite(),
+            Number::Decimal(number) => matches!(number.into(), crate::decimal::Decimal::Finite { .. }),
+            _ => true,
         }
     }
 

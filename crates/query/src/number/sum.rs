@@ -268,12 +268,14 @@ struct DecimalSum {
     /// The least exponent of the terms and of zero, which the sum keeps: 1.50 + 1 is 2.50.
     exponent: i32,
     special: f64,
+    has_negative_nan: bool,
 }
 
 impl DecimalSum {
     fn add(&mut self, number: dec::Decimal128) {
         if !number.is_finite() {
             self.special += Number::from(number).to_f64();
+            self.has_negative_nan |= number.is_nan() && number.is_signed();
             return;
         }
         self.exponent = self.exponent.min(number.exponent());
@@ -289,10 +291,14 @@ impl DecimalSum {
     fn merge(&mut self, other: &DecimalSum) {
         self.limbs.merge(&other.limbs);
         self.exponent = self.exponent.min(other.exponent);
+        self.has_negative_nan |= other.has_negative_nan;
         self.special += other.special;
     }
 
     fn rounded(&self) -> dec::Decimal128 {
+        if self.has_negative_nan {
+            return decimal::from_text("-NaN");
+        }
         if self.special != 0.0 {
             return Number::Double(self.special).to_decimal();
         }

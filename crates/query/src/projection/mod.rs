@@ -7,7 +7,7 @@ pub(crate) mod tree;
 use bson::raw::{RawDocument, RawDocumentBuf};
 use shardine_wire::{Result, bail, error, items};
 
-pub(crate) use self::parse::{add_fields, project, unset};
+pub(crate) use self::parse::{add_fields, project, supplied_fields, unset};
 use self::tree::Tree;
 use crate::element::elements;
 use crate::expression::Value;

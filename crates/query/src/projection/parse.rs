@@ -6,6 +6,7 @@ use shardine_wire::{Code, Error, Result, bail, error, fields, items};
 use super::Projection;
 use super::tree::{Level, Mode, Node, Tree};
 use crate::expression::builder::Builder;
+use crate::expression::operators;
 use crate::path::is_dbref_name;
 use crate::{Context, Expression, Filter, Number, check_field_path, is_number, is_truthy, type_name};
 
@@ -34,6 +35,16 @@ pub(crate) fn add_fields(argument: RawBsonRef, context: &Context) -> Result<Tree
         let node = Node::Computed(Expression::parse(value, context)?);
         top.insert(path, node).map_err(|collision| Error::new(Code(40176), collision.message()))
     })?;
+    Ok(Tree { mode: Mode::Add, top })
+}
+
+/// Sets each path to the value at its position, for [`Tree::write_with`].
+pub(crate) fn supplied_fields<'a>(paths: impl IntoIterator<Item = &'a str>) -> Result<Tree> {
+    let mut top = Level::default();
+    for (index, path) in paths.into_iter().enumerate() {
+        check_field_path(path)?;
+        top.insert(path, Node::Supplied(index)).map_err(|collision| Error::new(Code(6307900), collision.message()))?;
+    }
     Ok(Tree { mode: Mode::Add, top })
 }
 
@@ -142,10 +153,10 @@ impl Parser {
                 _ => {}
             }
         }
-        let expression = Expression::parse(value, &self.context).map_err(|error| match error.code() {
-            Code::InvalidPipelineOperator => Error::new(Code(31325), error.message()),
-            _ => error,
-        })?;
+        if !operators::exists(operator) {
+            bail!(31325, "there is no expression operator {operator}");
+        }
+        let expression = Expression::parse(value, &self.context)?;
         if operator == "$meta" {
             self.has_meta = true;
         } else {

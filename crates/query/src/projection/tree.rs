@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::empty_document;
 use crate::element::{Element, elements};
+use crate::expression::Value;
 use crate::expression::builder::{ARRAY, Builder, DOCUMENT, contents};
 use crate::path::split_first;
 use crate::{Expression, Filter, lookup};
@@ -28,6 +29,8 @@ pub(super) enum Node {
     /// Included or excluded, as the mode has it.
     Named,
     Computed(Expression),
+    /// The value at this position among those that the caller supplies.
+    Supplied(usize),
     /// A negative `skip` counts from the end.
     Slice {
         skip: i32,
@@ -61,7 +64,7 @@ impl Level {
     pub fn insert(&mut self, path: &str, node: Node) -> Result<()> {
         let (mut level, mut remaining) = (self, path);
         loop {
-            level.computes |= matches!(node, Node::Computed(_) | Node::FirstMatch(_));
+            level.computes |= matches!(node, Node::Computed(_) | Node::Supplied(_) | Node::FirstMatch(_));
             let (name, rest) = split_first(remaining);
             let position = match (level.position(name.as_bytes()), rest) {
                 (None, None) => {
@@ -97,7 +100,11 @@ pub(crate) struct Tree {
 
 impl Tree {
     pub fn write(&self, document: &RawDocument, out: &mut Builder) -> Result<()> {
-        Walk { mode: self.mode, root: document, out }.fields(&self.top, document)?;
+        self.write_with(document, &[], out)
+    }
+
+    pub fn write_with(&self, document: &RawDocument, supplied: &[Value], out: &mut Builder) -> Result<()> {
+        Walk { mode: self.mode, root: document, supplied, out }.fields(&self.top, document)?;
         if self.top.computes { out.check_depth() } else { Ok(()) }
     }
 }
@@ -105,6 +112,7 @@ impl Tree {
 struct Walk<'a> {
     mode: Mode,
     root: &'a RawDocument,
+    supplied: &'a [Value<'a>],
     out: &'a mut Builder,
 }
 
@@ -123,6 +131,7 @@ impl Walk<'_> {
                 Node::Named if self.mode == Mode::Include => self.out.copy(element),
                 Node::Named => {}
                 Node::Computed(expression) if self.mode != Mode::Include => self.computed(element.name, expression)?,
+                Node::Supplied(index) => self.out.append_value(element.name, &self.supplied[*index])?,
                 Node::FirstMatch(filter) if self.mode == Mode::Exclude => self.first_match(name, filter)?,
                 Node::Computed(_) | Node::FirstMatch(_) => continue,
                 Node::Slice { skip, count } => self.slice(element, *skip, *count),
@@ -137,6 +146,7 @@ impl Walk<'_> {
         for ((name, node), _) in level.children.iter().zip(written).filter(|(_, written)| !**written) {
             match node {
                 Node::Computed(expression) => self.computed(name.as_bytes(), expression)?,
+                Node::Supplied(index) => self.out.append_value(&**name, &self.supplied[*index])?,
                 Node::Nested(nested) if nested.computes => self.document(nested, name.as_bytes(), empty_document())?,
                 Node::FirstMatch(filter) => self.first_match(name, filter)?,
                 _ => {}

@@ -1,4 +1,4 @@
-//! Arithmetic, and the accumulators that also work as expressions.
+//! Arithmetic.
 
 use std::cmp::Ordering;
 
@@ -6,8 +6,8 @@ use bson::DateTime;
 use dec::{Context, Rounding};
 
 use super::prelude::*;
+use crate::number::Promoted;
 use crate::number::decimal::{self, Wide};
-use crate::number::{Promoted, Spread, Sum};
 use crate::value::truncate;
 use crate::{is_nan, is_truthy};
 
@@ -30,21 +30,22 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$log10", Exactly(1), |call| {
         unary(call, |number| Ok(real(positive(call, number, 28761)?, f64::log10, Context::<Wide>::log10)))
     }),
-    operator("$rand", Custom(parse_rand), |_| Ok(rand::random::<f64>().into())),
-    operator("$sum", Variadic, |call| Ok(gather(call, Sum::add)?.total().into())),
-    operator("$avg", Variadic, |call| Ok(gather(call, Sum::add)?.mean().map_or(Value::NULL, Value::from))),
-    operator("$stdDevPop", Variadic, |call| deviation(call, false)),
-    operator("$stdDevSamp", Variadic, |call| deviation(call, true)),
-    operator("$min", Variadic, |call| extreme(call, Ordering::Less)),
-    operator("$max", Variadic, |call| extreme(call, Ordering::Greater)),
+    operator("$sigmoid", Custom(|parser, _, argument| Ok(vec![parser.parse(argument)?])), sigmoid),
+    operator("$rand", Custom(|_, name, argument| Parser::parse_nothing(name, argument, 10065, 3040501)), |_| {
+        Ok(rand::random::<f64>().into())
+    }),
+    operator("$bitAnd", Variadic, |call| bitwise(call, -1, |left, right| left & right)),
+    operator("$bitOr", Variadic, |call| bitwise(call, 0, |left, right| left | right)),
+    operator("$bitXor", Variadic, |call| bitwise(call, 0, |left, right| left ^ right)),
+    operator("$bitNot", Exactly(1), |call| unary(call, |number| bits(call, number, Number::Int32(-1), |a, b| a ^ b))),
 ];
 
-fn unary(call: &Call, function: impl FnOnce(Number) -> Result<Number>) -> Result<Value<'static>> {
+pub(super) fn unary(call: &Call, function: impl FnOnce(Number) -> Result<Number>) -> Result<Value<'static>> {
     let value = call.value(0)?;
     Ok(function(call.number(or_return_null!(value), 28765)?)?.into())
 }
 
-fn binary(
+pub(super) fn binary(
     call: &Call,
     codes: [i32; 2],
     function: fn(&Call, Number, Number) -> Result<Number>,
@@ -133,9 +134,7 @@ fn power(call: &Call, base: Number, exponent: Number) -> Result<Number> {
             exact.and_then(|exact| Number::integer(exact, wide)).unwrap_or_else(inexact)
         }
         Promoted::Doubles(..) => inexact(),
-        Promoted::Decimals(left, right) => {
-            decimal::apply(left, |context, left| context.pow(left, &Wide::from(right))).into()
-        }
+        Promoted::Decimals(left, right) => decimal::power(left, right).into(),
     })
 }
 
@@ -199,9 +198,7 @@ fn round(call: &Call, rounding: Rounding) -> Result<Value<'static>> {
     let (number, places) = (call.value(0)?, call.value_or(1, 0)?);
     let number = call.number(or_return_null!(number), 51081)?;
     let places = or_return_null!(places);
-    if truncate(call.number(places, 16004)?.into()).is_none() {
-        return Err(call.error(31109, "takes a number of places that fits an int64"));
-    }
+    call.coerce_to_int64(places, 16004)?;
     let places = match as_i64(places) {
         Some(places @ -20..=100) => places as i32,
         Some(_) => return Err(call.error(51083, "takes from -20 to 100 places")),
@@ -215,7 +212,10 @@ fn round(call: &Call, rounding: Rounding) -> Result<Value<'static>> {
         }
         Number::Double(double) => quantize(decimal::from_double(double, decimal::DIGITS_MAX))
             .map_or(number, |rounded| Number::Double(Number::from(rounded).to_f64())),
-        Number::Decimal(_) => quantize(number.to_decimal()).map_or(number, Number::from),
+        Number::Decimal(_) => {
+            let exact = number.to_decimal();
+            quantize(exact).unwrap_or_else(|| decimal::padded(exact)).into()
+        }
         _ if places >= 0 => number,
         _ => quantize(number.to_decimal())
             .and_then(|rounded| as_i64(Number::from(rounded).into()))
@@ -224,36 +224,24 @@ fn round(call: &Call, rounding: Rounding) -> Result<Value<'static>> {
     }))
 }
 
-fn parse_rand(_: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
-    if !argument.as_array().is_some_and(|array| array.is_empty()) {
-        parameters(if argument.as_array().is_some() { 3040501 } else { 10065 }, 3040501, &[]).read(name, argument)?;
-    }
-    Ok(Vec::new())
+fn sigmoid<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    let (value, one) = (call.value(0)?, Number::Int32(1));
+    let negated = call.number(or_return_null!(value), TYPE_MISMATCH)?.widening_mul(Number::Int32(-1));
+    Ok(one.divide(one.widening_add(real(negated, f64::exp, Context::<Wide>::exp))).into())
 }
 
-/// Visits the arguments, or the items of the only argument if that is an array.
-fn for_each_term(call: &Call, mut visit: impl FnMut(RawBsonRef)) -> Result<()> {
+fn bitwise(call: &Call, identity: i32, combine: fn(i128, i128) -> i128) -> Result<Value<'static>> {
+    let mut result = Number::Int32(identity);
     for value in call.values() {
-        match value?.or_null() {
-            RawBsonRef::Array(array) if call.arguments.len() == 1 => items(array).for_each(&mut visit),
-            term => visit(term),
-        }
+        let value = value?;
+        result = bits(call, result, call.number(or_return_null!(value), TYPE_MISMATCH)?, combine)?;
     }
-    Ok(())
+    Ok(result.into())
 }
 
-fn gather<T: Default>(call: &Call, add: fn(&mut T, Number)) -> Result<T> {
-    let mut state = T::default();
-    for_each_term(call, |term| Number::of(term).into_iter().for_each(|number| add(&mut state, number)))?;
-    Ok(state)
-}
-
-fn deviation(call: &Call, of_sample: bool) -> Result<Value<'static>> {
-    Ok(gather(call, Spread::add)?.deviation(of_sample).map_or(Value::NULL, Value::from))
-}
-
-fn extreme(call: &Call, better: Ordering) -> Result<Value<'static>> {
-    let mut best = Value::NULL;
-    for_each_term(call, |term| best.keep_extreme(term, better, call.collation()))?;
-    Ok(best)
+fn bits(call: &Call, left: Number, right: Number, combine: fn(i128, i128) -> i128) -> Result<Number> {
+    let Promoted::Integers { left, right, wide } = left.promote(right) else {
+        return Err(call.error(TYPE_MISMATCH, "takes only int32 and int64"));
+    };
+    Ok(Number::integer(combine(left, right), wide).expect("combining bits adds none"))
 }

@@ -16,6 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$slice", Between(2, 3), slice),
     operator("$reverseArray", Exactly(1), reverse),
     operator("$range", Between(2, 3), range),
+    operator("$zip", Custom(parse_zip), zip),
     operator("$anyElementTrue", Exactly(1), |call| {
         Ok(items(call.array(call.value(0)?.or_null(), 17041)?).any(is_truthy).into())
     }),
@@ -96,4 +97,55 @@ fn range<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     check_size(usize::try_from(count).unwrap_or(0) * size_of::<i32>())?;
     let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
     Builder::array_of(numbers.take_while(|number| end.cmp(number) == step.cmp(&0)).map(RawBsonRef::Int32))
+}
+
+/// The arguments are whether to use the longest length, the inputs, and a default for each input.
+fn parse_zip(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
+    let names = &[("inputs", OPTIONAL), ("defaults", OPTIONAL), ("useLongestLength", OPTIONAL)];
+    let given = parameters(34460, 34464, names).read(name, argument)?;
+    let mut list = |given: Option<RawBsonRef>, code| match given {
+        None => Ok(Vec::new()),
+        Some(array @ RawBsonRef::Array(_)) => parser.parse_list(array),
+        Some(_) => Err(Error::new(Code(code), format!("{name} takes arrays of inputs and of defaults"))),
+    };
+    let (inputs, mut defaults) = (list(given[0], 34461)?, list(given[1], 34462)?);
+    let Some(uses_longest) = given[2].map_or(Some(false), RawBsonRef::as_bool) else {
+        bail!(34463, "{name} takes a boolean as useLongestLength");
+    };
+    match defaults.len() {
+        _ if inputs.is_empty() => bail!(34465, "{name} needs at least one input"),
+        0 => defaults.resize(inputs.len(), Node::Absent),
+        _ if !uses_longest => bail!(34466, "{name} takes defaults only with useLongestLength"),
+        count if count != inputs.len() => bail!(34467, "{name} takes as many defaults as inputs"),
+        _ => {}
+    }
+    Ok([Node::Constant(uses_longest.into())].into_iter().chain(inputs).chain(defaults).collect())
+}
+
+fn zip<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    let width = call.arguments.len() / 2;
+    let (mut values, mut bytes) = (Vec::with_capacity(2 * width), 0);
+    for value in call.values().skip(1) {
+        let value = value?;
+        if values.len() < width {
+            call.array(or_return_null!(value), 34468)?;
+        }
+        bytes += value.heap_bytes();
+        check_size(bytes)?;
+        values.push(value);
+    }
+    let (inputs, defaults) = values.split_at(width);
+    let inputs = inputs.iter().filter_map(|input| input.or_null().as_array());
+    let lengths = inputs.clone().map(length);
+    let rows = if call.value(0)?.is_true() { lengths.max() } else { lengths.min() };
+    let mut columns: Vec<_> = inputs.map(items).collect();
+    let mut zipped = Builder::value(ARRAY);
+    for _ in 0..rows.unwrap_or(0) {
+        let parent = zipped.open(ARRAY, b"");
+        for (column, default) in columns.iter_mut().zip(defaults) {
+            zipped.push(column.next().unwrap_or(default.or_null()))?;
+        }
+        zipped.close(parent);
+    }
+    zipped.into_value()
 }

@@ -1,7 +1,7 @@
 //! The operators that bind variables.
 
 use super::prelude::*;
-use crate::is_truthy;
+use crate::expression::check_user_variable;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("$let", Custom(parse_let), evaluate_let),
@@ -10,11 +10,15 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$reduce", Custom(parse_reduce), reduce),
 ];
 
+const INDEX: &str = "IDX";
+
 /// The arguments are the variables' values, and then the body.
 fn parse_let(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
     let given = parameters(16874, 16875, &[("vars", 16876), ("in", 16877)]).read(name, argument)?;
-    let Some(RawBsonRef::Document(variables)) = given[0] else { bail!(10065, "{name} takes a document of variables") };
-    let names: Vec<_> = fields(variables).map(|(name, _)| name.as_str()).collect();
+    let variables = given[0].and_then(|given| given.as_document().or(given.as_array().map(crate::array_as_document)));
+    let variables = variables.ok_or_else(|| error!(10065, "{name} takes a document of variables"))?;
+    let names: Vec<_> =
+        fields(variables).map(|(name, _)| variable_name(Some(name.as_str().into()), "")).collect::<Result<_>>()?;
     let mut nodes = fields(variables).map(|(_, value)| parser.parse(value)).collect::<Result<Vec<_>>>()?;
     nodes.push(parser.parse_with(&names, given[1])?);
     Ok(nodes)
@@ -33,35 +37,44 @@ fn evaluate_let<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     call.value_with(body, &values)
 }
 
-fn variable_name<'a>(given: Option<RawBsonRef<'a>>, default: &'a str) -> &'a str {
-    given.map_or(default, |name| name.as_str().unwrap_or_default())
+fn variable_name<'a>(given: Option<RawBsonRef<'a>>, default: &'a str) -> Result<&'a str> {
+    match given.map(|name| name.as_str().unwrap_or_default()) {
+        None => Ok(default),
+        Some("CURRENT") => Ok("CURRENT"),
+        Some(name) => check_user_variable(name).map(|()| name),
+    }
 }
 
-/// Parses the part that runs for each item.
+/// Parses the part that runs for each item. Each variable has the name that was given, or else its default.
 fn parse_body(
     parser: &mut Parser,
-    variables: &[&str],
-    index: Option<RawBsonRef>,
+    variables: &[(Option<RawBsonRef>, &str)],
+    same_name: i32,
     body: Option<RawBsonRef>,
 ) -> Result<Node> {
-    if index.is_some() {
-        return Err(Error::unsupported("arrayIndexAs"));
+    let mut names = Vec::new();
+    for (given, default) in variables {
+        let name = variable_name(*given, default)?;
+        if names.contains(&name) {
+            return Err(Error::new(Code(same_name), format!("two variables are named '{name}'")));
+        }
+        names.push(name);
     }
-    parser.parse_with(variables, body)
+    parser.parse_with(&names, body)
 }
 
 fn parse_map(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
     let names = &[("input", 16880), ("in", 16882), ("as", OPTIONAL), ("arrayIndexAs", OPTIONAL)];
     let given = parameters(16878, 16879, names).read(name, argument)?;
     let input = parser.parse_optional(given[0])?;
-    Ok(vec![input, parse_body(parser, &[variable_name(given[2], "this")], given[3], given[1])?])
+    Ok(vec![input, parse_body(parser, &[(given[2], "this"), (given[3], INDEX)], 9375801, given[1])?])
 }
 
 fn map<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let input = call.value(0)?;
     let mut mapped = Builder::value(ARRAY);
-    for item in items(call.array(or_return_null!(input), 16883)?) {
-        mapped.push(call.value_with(1, &[item.into()])?.or_null())?;
+    for (item, index) in items(call.array(or_return_null!(input), 16883)?).zip(0..) {
+        mapped.push(call.value_with(1, &[item.into(), index.into()])?.or_null())?;
     }
     mapped.into_value()
 }
@@ -70,7 +83,7 @@ fn parse_filter(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result
     let names = &[("input", 28648), ("cond", 28650), ("as", OPTIONAL), ("arrayIndexAs", OPTIONAL), ("limit", OPTIONAL)];
     let given = parameters(28646, 28647, names).read(name, argument)?;
     let input = parser.parse_optional(given[0])?;
-    let condition = parse_body(parser, &[variable_name(given[2], "this")], given[3], given[1])?;
+    let condition = parse_body(parser, &[(given[2], "this"), (given[3], INDEX)], 9375802, given[1])?;
     Ok(vec![input, condition, parser.parse_optional(given[4])?])
 }
 
@@ -82,8 +95,8 @@ fn filter<'a>(call: &Call<'a>) -> Result<Value<'a>> {
         return Err(call.error(327392, "takes a positive limit"));
     }
     let mut kept = Builder::value(ARRAY);
-    for item in items(input) {
-        if wanted > 0 && is_truthy(call.value_with(1, &[item.into()])?.or_null()) {
+    for (item, index) in items(input).zip(0..) {
+        if wanted > 0 && call.value_with(1, &[item.into(), index.into()])?.is_true() {
             kept.push(item)?;
             wanted -= 1;
         }
@@ -101,17 +114,17 @@ fn parse_reduce(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result
         ("arrayIndexAs", OPTIONAL),
     ];
     let given = parameters(40075, 40076, names).read(name, argument)?;
-    let variables = [variable_name(given[3], "this"), variable_name(given[4], "value")];
+    let variables = [(given[3], "this"), (given[4], "value"), (given[5], INDEX)];
     let (input, initial) = (parser.parse_optional(given[0])?, parser.parse_optional(given[1])?);
-    Ok(vec![input, initial, parse_body(parser, &variables, given[5], given[2])?])
+    Ok(vec![input, initial, parse_body(parser, &variables, 9298401, given[2])?])
 }
 
 fn reduce<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let input = call.value(0)?;
     let input = call.array(or_return_null!(input), 40080)?;
     let mut value = call.value(1)?;
-    for item in items(input) {
-        value = call.value_with(2, &[item.into(), value])?;
+    for (item, index) in items(input).zip(0..) {
+        value = call.value_with(2, &[item.into(), value, index.into()])?;
     }
     Ok(value)
 }

@@ -1,139 +1,69 @@
-//! Operators on dates, in any time zone. The calendar reaches from the year -9999 to 9999.
+//! Operators that take dates apart and put them together, in any time zone.
 
 use bson::DateTime;
-use jiff::civil::{self, Weekday};
-use jiff::tz::{Offset, TimeZone};
-use jiff::{Span, Timestamp, ZonedDateTime};
 
-use super::date_format;
 use super::prelude::*;
-use crate::expression::call::Signature;
+use crate::expression::calendar::{self, Local, Zone, format, instant_of, parse};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("$year", PART, |call| part(call, |date| date.year().into())),
-    operator("$month", PART, |call| part(call, |date| date.month().into())),
-    operator("$dayOfMonth", PART, |call| part(call, |date| date.day().into())),
-    operator("$dayOfYear", PART, |call| part(call, |date| date.day_of_year().into())),
-    operator("$dayOfWeek", PART, |call| part(call, |date| date.weekday().to_sunday_one_offset().into())),
-    operator("$week", PART, |call| part(call, week)),
-    operator("$hour", PART, |call| part(call, |date| date.hour().into())),
-    operator("$minute", PART, |call| part(call, |date| date.minute().into())),
-    operator("$second", PART, |call| part(call, |date| date.second().into())),
-    operator("$millisecond", PART, |call| part(call, |date| date.millisecond().into())),
-    operator("$isoDayOfWeek", PART, |call| part(call, |date| date.weekday().to_monday_one_offset().into())),
-    operator("$isoWeek", PART, |call| part(call, |date| date.date().iso_week_date().week().into())),
-    operator("$isoWeekYear", PART, |call| part(call, |date| date.date().iso_week_date().year().into()).map(to_int64)),
-    operator("$dateToString", TO_STRING, to_string),
-    operator("$dateToParts", TO_PARTS, to_parts),
-    operator("$dateTrunc", TRUNCATE, truncate),
-    operator("$dateAdd", ADD, |call| add(call, 1)),
-    operator("$dateSubtract", ADD, |call| add(call, -1)),
-    operator("$dateDiff", DIFFERENCE, difference),
+    operator("$year", PART, |call| part(call, |date| date.year() as i32)),
+    operator("$month", PART, |call| part(call, |date| i32::from(date.clock.month()))),
+    operator("$dayOfMonth", PART, |call| part(call, |date| i32::from(date.clock.day()))),
+    operator("$dayOfYear", PART, |call| part(call, |date| i32::from(date.clock.day_of_year()))),
+    operator("$dayOfWeek", PART, |call| part(call, |date| i32::from(date.clock.weekday().to_sunday_one_offset()))),
+    operator("$week", PART, |call| part(call, Local::week)),
+    operator("$hour", PART, |call| part(call, |date| i32::from(date.clock.hour()))),
+    operator("$minute", PART, |call| part(call, |date| i32::from(date.clock.minute()))),
+    operator("$second", PART, |call| part(call, |date| i32::from(date.clock.second()))),
+    operator("$millisecond", PART, |call| part(call, |date| i32::from(date.clock.millisecond()))),
+    operator("$isoDayOfWeek", PART, |call| part(call, |date| i32::from(date.clock.weekday().to_monday_one_offset()))),
+    operator("$isoWeek", PART, |call| part(call, |date| i32::from(date.clock.iso_week_date().week()))),
+    operator("$isoWeekYear", PART, |call| part(call, Local::iso_year)),
+    operator("$dateToString", TO_STRING, to_string).prepared(check_zone),
+    operator("$dateFromString", FROM_STRING, from_string).prepared(check_zone),
+    operator("$dateToParts", TO_PARTS, to_parts).prepared(check_zone),
+    operator("$dateFromParts", Custom(parse_from_parts), from_parts).prepared(check_zone),
+    operator("$currentDate", Custom(|_, name, argument| Parser::parse_nothing(name, argument, 10065, 9428201)), |_| {
+        Ok(DateTime::now().into())
+    }),
+    operator("$tsSecond", Exactly(1), |call| timestamp_part(call, 5687301, |timestamp| timestamp.time)),
+    operator("$tsIncrement", Exactly(1), |call| timestamp_part(call, 5687302, |timestamp| timestamp.increment)),
 ];
 
-// In every signature the date comes first and the time zone second.
-const ZONE: (&str, i32) = ("timezone", OPTIONAL);
-const WEEK_START: (&str, i32) = ("startOfWeek", OPTIONAL);
+// In every signature the time zone comes second.
+pub(super) const ZONE: (&str, i32) = ("timezone", OPTIONAL);
+const FORMAT: (&str, i32) = ("format", OPTIONAL);
+const ON_NULL: (&str, i32) = ("onNull", OPTIONAL);
 const PART: Signature = Custom(parse_part);
-const TO_STRING: Signature =
-    Named(parameters(18629, 18534, &[("date", 18628), ZONE, ("format", OPTIONAL), ("onNull", OPTIONAL)]));
+const TO_STRING: Signature = Named(parameters(18629, 18534, &[("date", 18628), ZONE, FORMAT, ON_NULL]));
+const FROM_STRING: Signature =
+    Named(parameters(40540, 40541, &[("dateString", 40542), ZONE, FORMAT, ON_NULL, ("onError", OPTIONAL)]));
 const TO_PARTS: Signature = Named(parameters(40524, 40520, &[("date", 40522), ZONE, ("iso8601", OPTIONAL)]));
-const TRUNCATE: Signature = Named(parameters(
-    5439007,
-    5439008,
-    &[("date", 5439009), ZONE, ("unit", 5439010), ("binSize", OPTIONAL), WEEK_START],
-));
-const ADD: Signature =
-    Named(parameters(5166400, 5166401, &[("startDate", 5166402), ZONE, ("unit", 5166402), ("amount", 5166402)]));
-const DIFFERENCE: Signature = Named(parameters(
-    5166301,
-    5166302,
-    &[("startDate", 5166303), ZONE, ("unit", 5166305), ("endDate", 5166304), WEEK_START],
-));
 
-/// Where the bins of `$dateTrunc` are counted from.
-const ORIGIN: civil::Date = civil::date(2000, 1, 1);
-
-#[derive(Clone, Copy)]
-enum Unit {
-    Millis(i64),
-    Days(i64),
-    Months(i64),
-}
-
-const WEEK: i64 = 7;
-
-/// The date that a value stands for, if it has one.
-pub(super) fn instant_of(value: RawBsonRef) -> Option<DateTime> {
-    match value {
-        RawBsonRef::DateTime(date) => Some(date),
-        RawBsonRef::Timestamp(timestamp) => Some(DateTime::from_millis(i64::from(timestamp.time) * 1000)),
-        RawBsonRef::ObjectId(id) => Some(id.timestamp()),
-        _ => None,
-    }
-}
-
-fn beyond_calendar(_: jiff::Error) -> Error {
-    Error::unsupported("calendar operations on dates beyond the years -9999 to 9999")
-}
-
-pub(super) fn in_zone(date: DateTime, zone: TimeZone) -> Result<ZonedDateTime> {
-    Ok(Timestamp::from_millisecond(date.timestamp_millis()).map_err(beyond_calendar)?.to_zoned_datetime(zone))
-}
-
-fn local(call: &Call, value: RawBsonRef, zone: TimeZone, code: i32) -> Result<ZonedDateTime> {
-    in_zone(instant_of(value).ok_or_else(|| call.wrong_type(code, "a date", value))?, zone)
-}
-
-/// An Olson name, or an offset as `+hh`, `+hhmm` or `+hh:mm`.
-fn zone(call: &Call, value: RawBsonRef) -> Result<TimeZone> {
-    let name = call.string(value, 40517)?;
-    let found = match name {
-        "UTC" | "Z" => Some(TimeZone::UTC),
-        _ => fixed_offset(name).map(TimeZone::fixed).or_else(|| TimeZone::get(name).ok()),
+/// The zone of a call. If that is null, the operator returns null.
+macro_rules! zone_or_return_null {
+    ($call:expr) => {
+        match $crate::expression::operators::date::zone($call)? {
+            Some(zone) => zone,
+            None => return Ok(Value::NULL),
+        }
     };
-    found.ok_or_else(|| call.error(40485, format_args!("knows no time zone '{name}'")))
 }
+pub(super) use zone_or_return_null;
 
-fn fixed_offset(text: &str) -> Option<Offset> {
-    let pair = |tens: u8, ones: u8| Some((char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?) as i32);
-    let (sign, minutes) = match *text.as_bytes() {
-        [sign, a, b] => (sign, pair(a, b)? * 60),
-        [sign, a, b, c, d] | [sign, a, b, b':', c, d] => (sign, pair(a, b)? * 60 + pair(c, d)?),
-        _ => return None,
-    };
-    match sign {
-        b'+' => Offset::from_seconds(minutes * 60).ok(),
-        b'-' => Offset::from_seconds(minutes * -60).ok(),
-        _ => None,
+pub(super) fn zone(call: &Call) -> Result<Option<Zone>> {
+    if !call.is_given(1) {
+        return Ok(Some(Zone::UTC));
     }
+    call.value(1)?.present().map(|name| Zone::parse(call.string(name, 40517)?)).transpose()
 }
 
-fn unit(call: &Call, value: RawBsonRef) -> Result<Unit> {
-    Ok(match call.string(value, 5439013)? {
-        "millisecond" => Unit::Millis(1),
-        "second" => Unit::Millis(1000),
-        "minute" => Unit::Millis(60_000),
-        "hour" => Unit::Millis(3_600_000),
-        "day" => Unit::Days(1),
-        "week" => Unit::Days(WEEK),
-        "month" => Unit::Months(1),
-        "quarter" => Unit::Months(3),
-        "year" => Unit::Months(12),
-        other => return Err(call.error(FAILED_TO_PARSE, format_args!("knows no unit '{other}'"))),
-    })
+pub(super) fn check_zone(call: &Call) -> Result<Option<Node>> {
+    call.constant(1).map_or(Ok(None), |_| zone(call).map(|_| None))
 }
 
-/// The day on which the first bin of `unit` starts, or `None` if that depends on a `startOfWeek` that is null.
-fn origin(call: &Call, unit: Unit) -> Result<Option<civil::Date>> {
-    const DAYS: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
-    let Unit::Days(WEEK) = unit else { return Ok(Some(ORIGIN)) };
-    let name = call.value_or(4, DAYS[0])?;
-    let Some(name) = name.present() else { return Ok(None) };
-    let name = call.string(name, 5439015)?;
-    let day = DAYS.iter().position(|day| day.eq_ignore_ascii_case(name) || day[..3].eq_ignore_ascii_case(name));
-    let day = day.ok_or_else(|| call.error(5439016, format_args!("knows no day '{name}'")))?;
-    Ok(ORIGIN.nth_weekday_of_month(1, Weekday::Sunday.wrapping_add(day as i64)).ok())
+pub(super) fn date(call: &Call, value: RawBsonRef, code: i32) -> Result<DateTime> {
+    instant_of(value).ok_or_else(|| call.wrong_type(code, "a date", value))
 }
 
 fn parse_part(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
@@ -148,115 +78,109 @@ fn parse_part(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<V
     Ok(nodes)
 }
 
-fn part(call: &Call, read: fn(&ZonedDateTime) -> i32) -> Result<Value<'static>> {
-    let (date, name) = (call.value(0)?, call.value_or(1, "UTC")?);
-    let date = or_return_null!(date);
-    Ok(read(&local(call, date, zone(call, or_return_null!(name))?, 16006)?).into())
+fn part<T: Into<Value<'static>>>(call: &Call, read: fn(&Local) -> T) -> Result<Value<'static>> {
+    let value = call.value(0)?;
+    let (value, zone) = (or_return_null!(value), zone_or_return_null!(call));
+    Ok(read(&zone.local(date(call, value, 16006)?)).into())
 }
 
-fn to_int64(part: Value<'static>) -> Value<'static> {
-    part.get().and_then(as_i64).map_or(Value::NULL, Value::from)
+fn timestamp_part(call: &Call, code: i32, read: fn(bson::Timestamp) -> u32) -> Result<Value<'static>> {
+    let value = call.value(0)?;
+    let value = or_return_null!(value);
+    Ok(i64::from(read(value.as_timestamp().ok_or_else(|| call.wrong_type(code, "a timestamp", value))?)).into())
 }
 
-/// Weeks start on Sunday, and the days before a year's first Sunday are in week zero.
-pub(super) fn week(date: &ZonedDateTime) -> i32 {
-    (i32::from(date.day_of_year()) + 6 - i32::from(date.weekday().to_sunday_zero_offset())) / 7
+/// `None` if it is null or was not given.
+fn checked_format<'v>(call: &Call, value: &'v Value, code: i32, specifiers: &str) -> Result<Option<&'v str>> {
+    let format = value.present().map(|format| call.string(format, code)).transpose()?;
+    format.map_or(Ok(()), |format| format::check(format, specifiers)).map(|()| format)
 }
 
 fn to_string<'a>(call: &Call<'a>) -> Result<Value<'a>> {
-    let (date, name) = (call.value(0)?, call.value_or(1, "UTC")?);
-    let zone = zone(call, or_return_null!(name))?;
-    let format = call.value_or(2, if zone == TimeZone::UTC { date_format::ISO_UTC } else { date_format::ISO_LOCAL })?;
-    let format = format.present().map(|format| call.string(format, 18533)).transpose()?;
-    let Some(date) = date.present() else { return call.value_or(3, RawBsonRef::Null) };
-    let Some(format) = format else { return Ok(Value::NULL) };
-    Value::text(&date_format::format(&local(call, date, zone, 16006)?, format)?)
+    let (value, format) = (call.value(0)?, call.value(2)?);
+    let (format, zone) = (checked_format(call, &format, 18533, format::WRITTEN)?, zone(call)?);
+    let Some(value) = value.present() else { return call.value_or(3, RawBsonRef::Null) };
+    let Some(zone) = zone.filter(|_| format.is_some() || !call.is_given(2)) else { return Ok(Value::NULL) };
+    let format = format.unwrap_or(if zone.is_utc() { format::ISO_UTC } else { format::ISO_LOCAL });
+    Value::text(&format::write(&zone.local(date(call, value, 16006)?), format)?)
+}
+
+fn from_string<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    let (text, format) = (call.value(0)?, call.value(2)?);
+    let (format, zone) = (checked_format(call, &format, 40684, format::READ)?, zone(call)?);
+    let Some(text) = text.present() else { return call.value_or(3, RawBsonRef::Null) };
+    let parsed = call.string(text, Code::ConversionFailure.0).and_then(|text| match (&zone, format) {
+        (Some(zone), Some(format)) => parse::by_format(text, format, zone).map(Value::from),
+        (Some(zone), None) if !call.is_given(2) => parse::in_any_form(text, zone).map(Value::from),
+        _ => Ok(Value::NULL),
+    });
+    call.or_on_error(parsed, 4)
 }
 
 fn to_parts<'a>(call: &Call<'a>) -> Result<Value<'a>> {
-    let (date, name, is_iso) = (call.value(0)?, call.value_or(1, "UTC")?, call.value_or(2, false)?);
-    let (zone, is_iso) = (zone(call, or_return_null!(name))?, or_return_null!(is_iso));
+    let (value, is_iso) = (call.value(0)?, call.value_or(2, false)?);
+    let (zone, is_iso) = (zone_or_return_null!(call), or_return_null!(is_iso));
     let is_iso = is_iso.as_bool().ok_or_else(|| call.wrong_type(40521, "a boolean", is_iso))?;
-    let date = local(call, or_return_null!(date), zone, 16006)?;
-    let iso = date.date().iso_week_date();
-    let day = if is_iso {
+    let local = zone.local(date(call, or_return_null!(value), 16006)?);
+    let (clock, iso) = (local.clock, local.clock.iso_week_date());
+    let (year, day) = if is_iso {
         let weekday = iso.weekday().to_monday_one_offset();
-        [("isoWeekYear", iso.year()), ("isoWeek", iso.week().into()), ("isoDayOfWeek", weekday.into())]
+        (("isoWeekYear", local.iso_year() as i32), [("isoWeek", iso.week()), ("isoDayOfWeek", weekday)])
     } else {
-        [("year", date.year()), ("month", date.month().into()), ("day", date.day().into())]
+        (("year", local.year() as i32), [("month", clock.month()), ("day", clock.day())])
     };
-    let time = [("hour", date.hour()), ("minute", date.minute()), ("second", date.second())];
-    let time = time.map(|(name, part)| (name, part.into()));
-    let mut parts = Builder::value(DOCUMENT);
-    for (name, part) in day.into_iter().chain(time).chain([("millisecond", date.millisecond())]) {
-        parts.append(name, i32::from(part).into())?;
+    let time = [("hour", clock.hour()), ("minute", clock.minute()), ("second", clock.second())];
+    let small = day.into_iter().chain(time).map(|(name, part)| (name, part.into()));
+    let parts = [year].into_iter().chain(small).chain([("millisecond", clock.millisecond().into())]);
+    Builder::document_of(parts.map(|(name, part)| (name, part.into())))
+}
+
+/// The arguments are whether the date is an ISO week date, the zone, and seven parts from the year down.
+fn parse_from_parts(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
+    const NAMES: &[(&str, i32)] = &[
+        ("year", OPTIONAL),
+        ("month", OPTIONAL),
+        ("day", OPTIONAL),
+        ("isoWeekYear", OPTIONAL),
+        ("isoWeek", OPTIONAL),
+        ("isoDayOfWeek", OPTIONAL),
+        ("hour", OPTIONAL),
+        ("minute", OPTIONAL),
+        ("second", OPTIONAL),
+        ("millisecond", OPTIONAL),
+        ZONE,
+    ];
+    let given = parameters(40519, 40518, NAMES).read(name, argument)?;
+    let (plain, iso, time, zone) = (&given[..3], &given[3..6], &given[6..10], &given[10..]);
+    let (day, other, mixed) = if plain[0].is_some() { (plain, iso, 40489) } else { (iso, plain, 40525) };
+    if day[0].is_none() {
+        bail!(40516, "{name} needs a year or an isoWeekYear");
     }
-    parts.into_value()
+    if other.iter().any(Option::is_some) {
+        return Err(Error::new(Code(mixed), format!("{name} cannot mix a week date with a calendar date")));
+    }
+    let is_iso = [Some(iso[0].is_some().into())];
+    [&is_iso, zone, day, time].concat().into_iter().map(|given| parser.parse_optional(given)).collect()
 }
 
-/// How many whole units lie between the start of `origin`, in the date's zone, and the date.
-fn units_since(origin: civil::Date, date: &ZonedDateTime, unit: Unit) -> Result<i64> {
-    Ok(match unit {
-        Unit::Millis(millis) => {
-            let start = origin.to_zoned_datetime(date.time_zone().clone()).map_err(beyond_calendar)?;
-            (date.timestamp().as_millisecond() - start.timestamp().as_millisecond()).div_euclid(millis)
-        }
-        Unit::Days(days) => (date.date().duration_since(origin).as_hours() / 24).div_euclid(days),
-        Unit::Months(months) => {
-            (i64::from(date.year() - origin.year()) * 12 + i64::from(date.month() - origin.month())).div_euclid(months)
-        }
-    })
-}
-
-/// Days and months keep the time on the clock, whatever the zone's offset does meanwhile.
-fn advance(date: &ZonedDateTime, unit: Unit, count: i64) -> Result<DateTime> {
-    let span = match unit {
-        Unit::Millis(millis) => Span::new().try_milliseconds(count.saturating_mul(millis)),
-        Unit::Days(days) => Span::new().try_days(count.saturating_mul(days)),
-        Unit::Months(months) => Span::new().try_months(count.saturating_mul(months)),
-    };
-    let moved = span.and_then(|span| date.checked_add(span)).map_err(beyond_calendar)?;
-    Ok(DateTime::from_millis(moved.timestamp().as_millisecond()))
-}
-
-/// Evaluates the date, the zone, the unit and one more argument. If any is null, so is the result.
-fn with_unit(
-    call: &Call,
-    not_date: i32,
-    last: Value,
-    compute: impl FnOnce(ZonedDateTime, Unit, RawBsonRef) -> Result<Value<'static>>,
-) -> Result<Value<'static>> {
-    let (date, name, unit_name) = (call.value(0)?, call.value_or(1, "UTC")?, call.value(2)?);
-    let (date, name) = (or_return_null!(date), or_return_null!(name));
-    let (unit_name, last) = (or_return_null!(unit_name), or_return_null!(last));
-    compute(local(call, date, zone(call, name)?, not_date)?, unit(call, unit_name)?, last)
-}
-
-fn truncate<'a>(call: &Call<'a>) -> Result<Value<'a>> {
-    with_unit(call, 5166307, call.value_or(3, 1)?, |date, unit, size| {
-        let size = as_i64(size).ok_or_else(|| call.error(5439017, "takes a whole binSize"))?;
-        if size < 1 {
-            return Err(call.error(5439018, "takes a positive binSize"));
-        }
-        let Some(origin) = origin(call, unit)? else { return Ok(Value::NULL) };
-        let units = units_since(origin, &date, unit)?;
-        let start = origin.to_zoned_datetime(date.time_zone().clone()).map_err(beyond_calendar)?;
-        Ok(advance(&start, unit, units - units.rem_euclid(size))?.into())
-    })
-}
-
-fn add(call: &Call, sign: i64) -> Result<Value<'static>> {
-    with_unit(call, 5166403, call.value(3)?, |date, unit, amount| {
-        let amount = as_i64(amount).ok_or_else(|| call.error(5166405, "takes a whole amount"))?;
-        Ok(advance(&date, unit, amount.saturating_mul(sign))?.into())
-    })
-}
-
-/// Counts the boundaries of the unit that lie between the dates.
-fn difference<'a>(call: &Call<'a>) -> Result<Value<'a>> {
-    with_unit(call, 5166307, call.value(3)?, |start, unit, end| {
-        let end = local(call, end, start.time_zone().clone(), 5166307)?;
-        let Some(origin) = origin(call, unit)? else { return Ok(Value::NULL) };
-        Ok((units_since(origin, &end, unit)? - units_since(origin, &start, unit)?).into())
-    })
+/// A part that is out of its range carries over into the others.
+fn from_parts<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    let is_iso = call.value(0)?.is_true();
+    let mut parts = [1, 1, 1, 0, 0, 0, 0];
+    for index in [3, 4, 5, 6, 0, 1, 2] {
+        let value = call.value_or(2 + index, parts[index])?;
+        let part = as_i64(or_return_null!(value)).ok_or_else(|| call.error(40515, "takes whole numbers"))?;
+        parts[index] = match index {
+            0 if !(1..=9999).contains(&part) => {
+                return Err(call.error(if is_iso { 31095 } else { 40523 }, "takes a year from 1 to 9999"));
+            }
+            1..=4 if i16::try_from(part).is_err() => return Err(call.error(31034, "takes parts that fit 16 bits")),
+            _ => part,
+        };
+    }
+    let [year, middle, day, time @ ..] = parts;
+    let day =
+        if is_iso { calendar::iso_day_number(year, middle, day) } else { calendar::day_number(year, middle, day) };
+    let date = zone_or_return_null!(call).instant(calendar::clock_millis(day, time), None);
+    date.map(Value::from).ok_or_else(|| call.error(159, "overflows a date"))
 }

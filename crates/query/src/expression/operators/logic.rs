@@ -13,8 +13,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$lt", Exactly(2), |call| Ok(order(call)?.is_lt().into())),
     operator("$lte", Exactly(2), |call| Ok(order(call)?.is_le().into())),
     operator("$cmp", Exactly(2), |call| Ok((order(call)? as i32).into())),
-    operator("$and", Variadic, |call| Ok((!has_argument_that_is(false, call)?).into())),
-    operator("$or", Variadic, |call| Ok(has_argument_that_is(true, call)?.into())),
+    operator("$and", Custom(|parser, _, terms| parse_junction(parser, terms, false)), |call| {
+        Ok((!has_argument_that_is(false, call)?).into())
+    }),
+    operator("$or", Custom(|parser, _, terms| parse_junction(parser, terms, true)), |call| {
+        Ok(has_argument_that_is(true, call)?.into())
+    }),
     operator("$not", Exactly(1), |call| Ok((!call.value(0)?.is_true()).into())),
     operator("$cond", Custom(parse_cond), |call| call.value(if call.value(0)?.is_true() { 1 } else { 2 })),
     operator("$ifNull", Custom(parse_if_null), if_null),
@@ -27,6 +31,17 @@ fn order(call: &Call) -> Result<Ordering> {
     Ok(call.collation().compare(call.value(0)?.comparable(), call.value(1)?.comparable()))
 }
 
+/// A constant term that decides the result goes first, so that no other is evaluated.
+fn parse_junction(parser: &mut Parser, terms: RawBsonRef, decisive: bool) -> Result<Vec<Node>> {
+    let mut nodes = parser.parse_list(terms)?;
+    nodes.sort_by_key(|node| truth_of(node) != Some(decisive));
+    Ok(nodes)
+}
+
+fn truth_of(node: &Node) -> Option<bool> {
+    node.constant().map(Value::is_true)
+}
+
 fn has_argument_that_is(truth: bool, call: &Call) -> Result<bool> {
     for value in call.values() {
         if value?.is_true() == truth {
@@ -37,6 +52,7 @@ fn has_argument_that_is(truth: bool, call: &Call) -> Result<bool> {
 }
 
 fn parse_literal(_: &mut Parser, _: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
+    check_text_size(argument.as_str().map_or(0, str::len))?;
     Ok(vec![Node::Constant(Value::copy_of(argument))])
 }
 
@@ -73,19 +89,21 @@ fn if_null<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 fn parse_switch(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
     let given = parameters(40060, 40067, &[("branches", 40068), ("default", OPTIONAL)]).read(name, argument)?;
     let Some(RawBsonRef::Array(branches)) = given[0] else { bail!(40061, "{name} takes an array of branches") };
-    let mut nodes = Vec::new();
-    for branch in items(branches) {
-        nodes.extend(parser.parse_named(
-            name,
-            &parameters(40062, 40063, &[("case", 40064), ("then", 40065)]),
-            branch,
-        )?);
-    }
-    if nodes.is_empty() {
+    let branch = parameters(40062, 40063, &[("case", 40064), ("then", 40065)]);
+    let mut branches =
+        items(branches).map(|item| parser.parse_named(name, &branch, item)).collect::<Result<Vec<_>>>()?;
+    if branches.is_empty() {
         bail!(40068, "{name} needs at least one branch");
     }
-    nodes.push(parser.parse_optional(given[1])?);
-    Ok(nodes)
+    let mut default = parser.parse_optional(given[1])?;
+    // Branches that cannot be reached are dropped, so their constant parts cannot fail.
+    branches.retain(|branch| truth_of(&branch[0]) != Some(false));
+    if let Some(certain) = branches.iter().position(|branch| truth_of(&branch[0]).is_some()) {
+        branches.truncate(certain + 1);
+    } else if branches.is_empty() && matches!(default, Node::Absent) {
+        default = Node::Failure(error!(40069, "{name} has no branch that can match, and no default"));
+    }
+    Ok(branches.into_iter().flatten().chain([default]).collect())
 }
 
 fn switch<'a>(call: &Call<'a>) -> Result<Value<'a>> {

@@ -2,15 +2,24 @@
 
 mod arithmetic;
 mod array;
+mod binary;
 mod binding;
 mod conversion;
 mod date;
-mod date_format;
+mod date_arithmetic;
+mod extended_json;
 mod logic;
 mod object;
+mod ordering;
+mod pattern;
 mod set;
+pub(crate) mod statistics;
 mod string;
+mod trigonometry;
 
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
 use shardine_wire::{Error, Result, bail};
 
 use super::call::Operator;
@@ -18,46 +27,52 @@ use super::call::Operator;
 /// What every family needs.
 mod prelude {
     pub(super) use bson::raw::RawBsonRef;
-    pub(super) use shardine_wire::{Code, Error, Result, bail, fields, items};
+    pub(super) use shardine_wire::{Code, Error, Result, bail, error, fields, items};
 
-    pub(super) use crate::expression::builder::{ARRAY, Builder, DOCUMENT, check_size};
-    pub(super) use crate::expression::call::Signature::{Between, Custom, Exactly, Named, Variadic};
-    pub(super) use crate::expression::call::{Call, OPTIONAL, Operator, operator, or_return_null, parameters};
+    pub(super) use crate::expression::builder::{ARRAY, Builder, DOCUMENT, check_size, check_text_size};
+    pub(super) use crate::expression::call::Signature::{self, Between, Custom, Exactly, Named, Variadic};
+    pub(super) use crate::expression::call::{
+        BAD_VALUE, Call, FAILED_TO_PARSE, OPTIONAL, Operator, TYPE_MISMATCH, operator, or_return_null, parameters,
+    };
     pub(super) use crate::expression::parser::Parser;
     pub(super) use crate::expression::{Node, Value, is_nullish};
-    pub(super) use crate::{Number, as_i64, compare};
-
-    pub(super) const BAD_VALUE: i32 = Code::BadValue.0;
-    pub(super) const FAILED_TO_PARSE: i32 = Code::FailedToParse.0;
-    pub(super) const TYPE_MISMATCH: i32 = Code::TypeMismatch.0;
+    pub(super) use crate::{Number, as_i64, compare, display, lookup};
 }
 
 const FAMILIES: &[&[Operator]] = &[
-    logic::OPERATORS,
     arithmetic::OPERATORS,
     array::OPERATORS,
+    binary::OPERATORS,
     binding::OPERATORS,
     conversion::OPERATORS,
     date::OPERATORS,
+    date_arithmetic::OPERATORS,
+    extended_json::OPERATORS,
+    logic::OPERATORS,
     object::OPERATORS,
+    ordering::OPERATORS,
+    pattern::OPERATORS,
     set::OPERATORS,
+    statistics::OPERATORS,
     string::OPERATORS,
+    trigonometry::OPERATORS,
 ];
 
-/// MongoDB's other operators.
-const UNSUPPORTED: &str = "$acos $acosh $asin $asinh $atan $atan2 $atanh $binarySize $bitAnd $bitNot $bitOr $bitXor \
-    $bottom $bottomN $cos $cosh $createObjectId $createUUID $currentDate $dateFromParts $dateFromString \
-    $degreesToRadians $deserializeEJSON $encStrContains $encStrEndsWith $encStrNormalizedEq $encStrStartsWith $firstN \
-    $function $hash $hexHash $lastN $maxN $median $minN $percentile $radiansToDegrees $regexFind $regexFindAll \
-    $regexMatch $serializeEJSON $setField $sigmoid $similarityCosine $similarityDotProduct $similarityEuclidean $sin \
-    $sinh $sortArray $subtype $tan $tanh $toArray $toObject $toUUID $top $topN $tsIncrement $tsSecond $unsetField $zip";
+static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
+    LazyLock::new(|| FAMILIES.iter().copied().flatten().map(|operator| (operator.name, operator)).collect());
+
+/// These need JavaScript or queryable encryption.
+const UNSUPPORTED: [&str; 5] =
+    ["$function", "$encStrContains", "$encStrEndsWith", "$encStrNormalizedEq", "$encStrStartsWith"];
+
+pub(crate) fn exists(name: &str) -> bool {
+    BY_NAME.contains_key(name) || UNSUPPORTED.contains(&name)
+}
 
 pub(super) fn find(name: &str) -> Result<&'static Operator> {
-    match FAMILIES.iter().copied().flatten().find(|operator| operator.name == name) {
+    match BY_NAME.get(name) {
         Some(operator) => Ok(operator),
-        None if UNSUPPORTED.split(' ').any(|known| known == name) => {
-            Err(Error::unsupported(format_args!("the expression operator {name}")))
-        }
+        None if UNSUPPORTED.contains(&name) => Err(Error::unsupported(format_args!("the expression operator {name}"))),
         None => bail!(InvalidPipelineOperator, "there is no expression operator {name}"),
     }
 }

@@ -1,14 +1,17 @@
 //! Operators on documents.
 
 use super::prelude::*;
+use crate::element::elements;
 use crate::expression::merged::Merged;
-use crate::{lookup, metadata};
+use crate::metadata;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("$mergeObjects", Variadic, merge),
     operator("$objectToArray", Exactly(1), to_array),
     operator("$arrayToObject", Exactly(1), from_array),
     operator("$getField", Custom(parse_get_field), get_field),
+    operator("$setField", Custom(|parser, name, argument| parse_set_field(parser, name, argument, 0)), set_field),
+    operator("$unsetField", Custom(|parser, name, argument| parse_set_field(parser, name, argument, 1)), set_field),
     operator("$meta", Custom(parse_meta), |call| {
         Ok(call.value(0)?.or_null().as_str().and_then(|name| metadata::read(call.scope.root, name)).into())
     }),
@@ -104,4 +107,41 @@ fn get_field<'a>(call: &Call<'a>) -> Result<Value<'a>> {
             _ => Ok(if is_nullish(input) { Value::NULL } else { Value::Missing }),
         }),
     }
+}
+
+/// `$unsetField` skips the first parameter, so its value is missing.
+fn parse_set_field(parser: &mut Parser, name: &str, argument: RawBsonRef, skipped: usize) -> Result<Vec<Node>> {
+    const NAMES: &[(&str, i32)] = &[("value", 4161103), ("field", 4161102), ("input", 4161109)];
+    let signature = parameters(4161100, 4161101, &NAMES[skipped..]);
+    let mut nodes = parser.parse_named(name, &signature, argument)?;
+    nodes.rotate_left(1 - skipped);
+    let field = match signature.read(name, argument)?[1 - skipped] {
+        Some(RawBsonRef::String(path)) if path.starts_with('$') => {
+            bail!(4161108, "{name} takes the name of a field, not a path; a name with '$' needs $literal")
+        }
+        Some(RawBsonRef::Document(call)) if !call.is_empty() => lookup(call, "$literal").or(lookup(call, "$const")),
+        Some(RawBsonRef::Array(_)) => None,
+        literal => literal,
+    };
+    match field.map(RawBsonRef::as_str) {
+        None => bail!(4161106, "{name} takes a constant name"),
+        Some(None) => bail!(4161107, "{name} takes a string as the name"),
+        Some(Some(field)) if field.contains('\0') => bail!(9534700, "{name} cannot put a NUL in a field name"),
+        Some(Some(_)) => Ok(nodes),
+    }
+}
+
+fn set_field<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    let (name, input) = (call.value(0)?, call.value(1)?);
+    let (name, input) = (call.string(name.or_null(), 4161107)?, call.document(or_return_null!(input), 4161105)?);
+    let mut value = Some(call.value(2)?);
+    let mut changed = Builder::value(DOCUMENT);
+    for element in elements(input) {
+        match value.take_if(|_| element.name == name.as_bytes()) {
+            Some(value) => changed.append_value(name, &value)?,
+            None => changed.copy(element),
+        }
+    }
+    changed.append_value(name, &value.unwrap_or_default())?;
+    changed.into_value()
 }

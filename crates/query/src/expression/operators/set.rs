@@ -17,7 +17,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     operator("$setDifference", Exactly(2), difference),
     operator("$setEquals", Custom(parse_equals), equals),
-    operator("$setIsSubset", Exactly(2), is_subset),
+    operator("$setIsSubset", Exactly(2), is_subset).prepared(|call| {
+        call.arguments[1].constant().map(|whole| call.array(whole.or_null(), 17311)).transpose().map(|_| None)
+    }),
 ];
 
 /// Items by their keys, which are alike for equal values.
@@ -54,7 +56,11 @@ fn difference<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 }
 
 fn parse_equals(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
-    parser.parse_at_least_two(name, argument, 17045)
+    let nodes = parser.parse_at_least_two(name, argument, 17045)?;
+    if nodes.iter().filter_map(Node::constant).any(|set| set.or_null().as_array().is_none()) {
+        return Ok(vec![Node::Failure(error!(5887502, "{name} takes arrays"))]);
+    }
+    Ok(nodes)
 }
 
 fn equals<'a>(call: &Call<'a>) -> Result<Value<'a>> {

@@ -1,11 +1,11 @@
 //! Operators on strings. As in MongoDB, only ASCII letters have a case.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use super::conversion::to_text;
+use super::conversion::text::{double_text, to_text};
 use super::prelude::*;
-use crate::expression::call::Signature;
-use crate::value::truncate;
+use crate::expression::calendar::{Zone, instant_of};
 
 pub(super) const OPERATORS: &[Operator] =
     &[
@@ -25,19 +25,14 @@ pub(super) const OPERATORS: &[Operator] =
         operator("$substr", Exactly(3), substring_of_bytes),
         operator("$substrBytes", Exactly(3), substring_of_bytes),
         operator("$substrCP", Exactly(3), substring_of_characters),
-        operator("$indexOfBytes", Between(2, 4), |call| index_of(call, [40091, 40092], |_| true)),
-        operator("$indexOfCP", Between(2, 4), |call| index_of(call, [40093, 40094], |byte| byte & 0xC0 != 0x80)),
-        operator("$split", Exactly(2), split),
+        operator("$indexOfBytes", Between(2, 4), index_of_bytes),
+        operator("$indexOfCP", Between(2, 4), index_of_characters),
         operator("$trim", TRIM, |call| trim(call, |text, unwanted| text.trim_matches(unwanted))),
         operator("$ltrim", TRIM, |call| trim(call, |text, unwanted| text.trim_start_matches(unwanted))),
         operator("$rtrim", TRIM, |call| trim(call, |text, unwanted| text.trim_end_matches(unwanted))),
-        operator("$replaceOne", REPLACE, |call| replace(call, 1)),
-        operator("$replaceAll", REPLACE, |call| replace(call, usize::MAX)),
     ];
 
 const TRIM: Signature = Named(parameters(50696, 50694, &[("input", 50695), ("chars", OPTIONAL)]));
-const REPLACE: Signature =
-    Named(parameters(51751, 51750, &[("input", 51749), ("find", 51748), ("replacement", 51747)]));
 
 const WHITESPACE: &str = "\0 \t\n\u{b}\u{c}\r\u{a0}\u{1680}\u{2000}\u{2001}\u{2002}\u{2003}\u{2004}\u{2005}\u{2006}\
     \u{2007}\u{2008}\u{2009}\u{200a}";
@@ -49,15 +44,22 @@ fn coerce<'v>(call: &Call, value: &'v Value) -> Result<Cow<'v, str>> {
         None => Ok("".into()),
         Some(String(text) | Symbol(text) | JavaScriptCode(text)) => Ok(text.into()),
         Some(Double(number)) => Ok(six_digits(number).into()),
-        Some(value @ (Int32(_) | Int64(_) | Decimal128(_) | DateTime(_) | Timestamp(_))) => Ok(to_text(value)?.into()),
+        Some(value @ (Int32(_) | Int64(_) | Decimal128(_) | DateTime(_))) => Ok(to_text(value)?.into()),
+        Some(value @ Timestamp(timestamp)) if let Some(date) = instant_of(value) => {
+            Ok(format!("{}:{}", Zone::UTC.local(date).clock.strftime("%b %e %H:%M:%S"), timestamp.increment).into())
+        }
         Some(value) => Err(call.wrong_type(16007, "a string", value)),
     }
 }
 
 /// As C's `%g` prints.
 fn six_digits(number: f64) -> String {
-    let rounded = format!("{number:.5e}").parse().unwrap_or(number);
-    super::conversion::double_text(rounded, 6).to_ascii_lowercase().replace("infinity", "inf")
+    let digits = format!("{number:.5e}");
+    if number.is_subnormal() {
+        return digits;
+    }
+    let rounded = digits.parse().unwrap_or(number);
+    double_text(rounded, 6).to_ascii_lowercase().replace("infinity", "inf")
 }
 
 fn concatenate<'a>(call: &Call<'a>) -> Result<Value<'a>> {
@@ -65,7 +67,7 @@ fn concatenate<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     for value in call.values() {
         let value = value?;
         joined.push_str(call.string(or_return_null!(value), 16702)?);
-        check_size(joined.len())?;
+        check_text_size(joined.len())?;
     }
     Value::text(&joined)
 }
@@ -73,12 +75,7 @@ fn concatenate<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 fn substring_of_bytes<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let text = call.value(0)?;
     let text = coerce(call, &text)?;
-    let offset = |index, code| {
-        let number = call.number(call.value(index)?.or_null(), code)?;
-        truncate(number.into())
-            .map(|(whole, _)| whole)
-            .ok_or_else(|| call.error(31109, "takes offsets that fit an int64"))
-    };
+    let offset = |index, code| call.coerce_to_int64(call.value(index)?.or_null(), code);
     let (start, length) = (offset(1, 16034)?, offset(2, 16035)?);
     let start = usize::try_from(start).map_err(|_| call.error(50752, "cannot start below zero"))?.min(text.len());
     let end = usize::try_from(length).map_or(text.len(), |length| start.saturating_add(length).min(text.len()));
@@ -89,44 +86,43 @@ fn substring_of_bytes<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 fn substring_of_characters<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let text = call.value(0)?;
     let text = coerce(call, &text)?;
-    let start = call.position(call.value(1)?.or_null(), [34450, 34451, 34455])?;
+    let start = call.int32(call.value(1)?.or_null(), 34450, 34451)?;
     let length = call.position(call.value(2)?.or_null(), [34452, 34453, 34454])?;
+    let start = start.try_into().map_err(|_| call.error(34455, "cannot start below zero"))?;
     Value::text(&text.chars().skip(start).take(length).collect::<String>())
 }
 
-/// Positions count the bytes for which `starts_unit` holds.
-fn index_of(call: &Call, codes: [i32; 2], starts_unit: fn(u8) -> bool) -> Result<Value<'static>> {
+/// The whole match must lie before the end.
+fn index_of_bytes<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    index_of(call, [40091, 40092], |text, wanted, range| {
+        let end = range.end.min(text.len());
+        if wanted.is_empty() {
+            return Some(range.start).filter(|start| *start <= end);
+        }
+        let start = text.ceil_char_boundary(range.start);
+        text.get(start..text.floor_char_boundary(end))?.find(wanted).map(|offset| start + offset)
+    })
+}
+
+/// The match need only start before the end.
+fn index_of_characters<'a>(call: &Call<'a>) -> Result<Value<'a>> {
+    index_of(call, [40093, 40094], |text, wanted, range| {
+        if text.is_empty() && wanted.is_empty() {
+            return Some(0).filter(|_| range.start == 0);
+        }
+        let rest = &text[text.char_indices().nth(range.start)?.0..];
+        Some(range.start + rest[..rest.find(wanted)?].chars().count()).filter(|found| *found < range.end)
+    })
+}
+
+fn index_of(
+    call: &Call,
+    codes: [i32; 2],
+    find: fn(&str, &str, Range<usize>) -> Option<usize>,
+) -> Result<Value<'static>> {
     let (text, wanted) = (call.value(0)?, call.value(1)?);
-    let text = call.string(or_return_null!(text), codes[0])?;
-    let wanted = call.string(wanted.or_null(), codes[1])?;
-    let range = call.search_range([40096, 40096, 40097])?;
-    let units = || (0..=text.len()).filter(|offset| text.as_bytes().get(*offset).is_none_or(|byte| starts_unit(*byte)));
-    let end = units().nth(range.end).unwrap_or(text.len());
-    let Some(start) = units().nth(range.start).filter(|start| *start <= end) else { return Ok((-1).into()) };
-    let found = if wanted.is_empty() {
-        Some(start)
-    } else {
-        let start = text.ceil_char_boundary(start);
-        text[start..].find(wanted).map(|offset| start + offset).filter(|found| found + wanted.len() <= end)
-    };
-    Ok(found.map_or(-1, |found| units().take_while(|offset| *offset < found).count() as i32).into())
-}
-
-/// A string where MongoDB would also take a regular expression.
-fn pattern<'v>(call: &Call, value: RawBsonRef<'v>, code: i32) -> Result<&'v str> {
-    if let RawBsonRef::RegularExpression(_) = value {
-        return Err(Error::unsupported(format_args!("a regular expression in {}", call.operator.name)));
-    }
-    call.string(value, code)
-}
-
-fn split<'a>(call: &Call<'a>) -> Result<Value<'a>> {
-    let (text, separator) = (call.value(0)?, call.value(1)?);
-    let (text, separator) = (or_return_null!(text), or_return_null!(separator));
-    match (call.string(text, 40085)?, pattern(call, separator, 40086)?) {
-        (_, "") => Err(call.error(40087, "needs a separator that is not empty")),
-        (text, separator) => Builder::array_of(text.split(separator).map(RawBsonRef::String)),
-    }
+    let (text, wanted) = (call.string(or_return_null!(text), codes[0])?, call.string(wanted.or_null(), codes[1])?);
+    Ok(find(text, wanted, call.search_range([40096, 40096, 40097])?).map_or(-1, |found| found as i32).into())
 }
 
 fn trim(call: &Call, cut: for<'t> fn(&'t str, &dyn Fn(char) -> bool) -> &'t str) -> Result<Value<'static>> {
@@ -134,14 +130,4 @@ fn trim(call: &Call, cut: for<'t> fn(&'t str, &dyn Fn(char) -> bool) -> &'t str)
     let text = call.string(or_return_null!(text), 50699)?;
     let unwanted = call.string(or_return_null!(unwanted), 50700)?;
     Value::text(cut(text, &|letter| unwanted.contains(letter)))
-}
-
-fn replace(call: &Call, times: usize) -> Result<Value<'static>> {
-    let (text, old, new) = (call.value(0)?, call.value(1)?, call.value(2)?);
-    let text = text.present().map(|text| call.string(text, 10503904)).transpose()?;
-    let old = old.present().map(|old| pattern(call, old, 10503903)).transpose()?;
-    let new = new.present().map(|new| call.string(new, 10503902)).transpose()?;
-    let (Some(text), Some(old), Some(new)) = (text, old, new) else { return Ok(Value::NULL) };
-    check_size(text.matches(old).take(times).count() * new.len())?;
-    Value::text(&text.replacen(old, new, times))
 }
