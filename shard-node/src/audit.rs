@@ -46,11 +46,11 @@ fn audit(Reading { collection, ranges, snapshot }: &Reading, caller: &Caller) ->
             findings.noncompliant += u64::from(!validator.accepts(document, &spec.collation).unwrap_or(false));
         }
         for (stored, found) in indexes.iter().zip(&mut findings.indexes) {
-            if stored.index.pattern.index_keys(document, &mut keys).is_err() {
+            if stored.index.keys(document, &mut keys).is_err() {
                 found.missing += 1;
                 continue;
             }
-            found.is_multikey |= keys.multikey() != 0;
+            found.is_multikey |= keys.shape.multikey != 0;
             for key in keys.iter() {
                 *if has_entry(snapshot, stored, key, position)? { &mut found.keys } else { &mut found.missing } += 1;
             }
@@ -60,7 +60,7 @@ fn audit(Reading { collection, ranges, snapshot }: &Reading, caller: &Caller) ->
         let entries = count_entries(snapshot, stored, ranges, caller)?;
         (found.name, found.extra, found.keys) =
             (stored.index.name.clone(), entries.saturating_sub(found.keys), entries);
-        if found.is_multikey && stored.multikey == 0 {
+        if found.is_multikey && stored.shape.multikey == 0 {
             findings.errors.push(format!("the index {} holds arrays, and is not marked as multikey", found.name));
         }
     }

@@ -58,6 +58,7 @@ impl Role for Member {
     async fn work(&self, shard: Arc<Shard>) {
         tokio::join!(
             shard.clear_orphans_forever(),
+            shard.expire_documents_forever(),
             now_and_then(|| drop(shard.write(|store| store.expire_sessions())))
         );
     }

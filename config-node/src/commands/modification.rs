@@ -6,7 +6,7 @@ use shardine_catalog::{Collection, CollectionSpec, Index, View};
 use shardine_protocol::Handle;
 use shardine_protocol::collections::{CollectionChanges, ConvertToCapped, ModifyCollection};
 use shardine_protocol::write::Trim;
-use shardine_wire::{Doc, Error, Result, bail, error};
+use shardine_wire::{Doc, Result, bail, error};
 
 use crate::change::participants;
 use crate::locks::{Claim, Held};
@@ -14,7 +14,7 @@ use crate::node::Node;
 
 impl Handle<ModifyCollection> for Node {
     async fn handle(self: &Arc<Self>, request: ModifyCollection) -> Result<Doc> {
-        let ModifyCollection { namespace, collection: changes, view_on, pipeline, is_dry_run } = request;
+        let ModifyCollection { namespace, collection: mut changes, view_on, pipeline, is_dry_run } = request;
         let held = self.locks.claim(&namespace, Claim::Collection).await;
         let catalog = self.catalog();
         if let Some(old) = catalog.views.get(&namespace) {
@@ -29,15 +29,18 @@ impl Handle<ModifyCollection> for Node {
         if view_on.is_some() || pipeline.is_some() {
             bail!(InvalidOptions, "{namespace} is not a view, so it has no viewOn and no pipeline");
         }
-        let mut spec = collection.spec.clone();
-        if changes.index.is_some() {
-            return Err(Error::unsupported("the option 'index' of collMod"));
-        }
+        let (index, mut spec) = (changes.index.take(), collection.spec.clone());
         modify_options(&mut spec, changes)?;
-        if !is_dry_run {
-            self.save_spec(&held, collection, spec).await?;
+        let (mut reply, mut current) = (Doc::default(), collection.clone());
+        if let Some(index) = index {
+            reply = self.modify_index(&held, &index, is_dry_run).await?.into();
+            current = self.catalog().existing(&namespace)?.clone();
+            spec.indexes.splice(1.., current.spec.indexes[1..].iter().cloned());
         }
-        Ok(Doc::default())
+        if !is_dry_run && spec != current.spec {
+            self.save_spec(&held, &current, spec).await?;
+        }
+        Ok(reply)
     }
 }
 

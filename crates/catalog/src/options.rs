@@ -59,15 +59,14 @@ impl CollectionOptions {
 
     /// The index on `_id` of a collection with these options.
     pub fn primary_index(&self, collation: &Collation) -> Index {
-        let mut primary = Index::primary();
-        if let Some(Clustering { index, expire_after_seconds }) = &self.clustering {
-            let mut definition: RawDocumentBuf = fields(index).collect();
-            collation.specification().inspect(|collation| definition.append(cstr!("collation"), &***collation));
+        let ordinary = Index::primary().definition;
+        let mut definition: RawDocumentBuf =
+            fields(self.clustering.as_ref().map_or(&ordinary, |own| &own.index)).collect();
+        collation.specification().inspect(|collation| definition.append(cstr!("collation"), &***collation));
+        if let Some(Clustering { expire_after_seconds, .. }) = &self.clustering {
             expire_after_seconds.inspect(|seconds| definition.append(cstr!("expireAfterSeconds"), *seconds));
             definition.append(cstr!("clustered"), true);
-            primary.name = index.get_str("name").unwrap_or_default().to_owned();
-            primary.definition = definition.into();
         }
-        primary
+        Index::primary_of(definition)
     }
 }

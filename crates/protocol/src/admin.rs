@@ -168,7 +168,7 @@ pub struct DropIndexes {
 pub enum WhichIndexes {
     All,
     Named(Vec<String>),
-    WithKey(KeyPattern),
+    WithKey(Doc),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

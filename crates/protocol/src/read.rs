@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{CollectionId, IndexId};
-use shardine_query::{Context, Direction};
+use shardine_query::{Context, Direction, KeyRange};
 use shardine_wire::{Doc, DocList};
 
 use crate::Scope;
@@ -23,10 +23,11 @@ pub struct Selection {
     pub context: Context,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Hint {
     Natural(Direction),
-    Index(IndexId),
+    /// With the keys that `min` and `max` allow, if either is given.
+    Index(IndexId, Option<Box<KeyRange>>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -65,13 +66,29 @@ impl Default for Output {
 /// A place in a scan, with the choices that fix the scan's order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
-    /// `None` is the documents' own order.
-    pub index: Option<IndexId>,
-    pub multikey: u32,
+    pub route: Route,
     pub direction: Direction,
     /// The scan is not in the order of the sort, so `after` is a merge key, and going on means sorting again.
     pub is_sorted_in_memory: bool,
     pub after: Bytes,
+}
+
+/// What a shard needs, besides the selection, to make a plan again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Route {
+    /// Which of the filter's `$or`s has a scan for each branch, if any does.
+    pub disjunction: Option<u32>,
+    pub scans: Vec<ScanChoice>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScanChoice {
+    /// `None` is the documents' own order.
+    pub index: Option<IndexId>,
+    /// The multikey fields that the bounds allow for.
+    pub multikey: u32,
+    /// Which of the index's ways to serve the filter.
+    pub access: u32,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -115,7 +132,7 @@ pub struct ReleaseHeld {
     pub id: u64,
 }
 
-/// Asks for the plan, as a tree of stages, and runs nothing.
+/// Asks for `{winningPlan, rejectedPlans}`, each plan as a tree of stages, and runs nothing.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explain {
     pub scope: Scope,
@@ -140,4 +157,6 @@ pub struct Measurements {
 pub struct Measurement {
     pub size: Size,
     pub index_bytes: Vec<(IndexId, u64)>,
+    /// How many operations each index has served, and since when, in milliseconds.
+    pub index_uses: Vec<(IndexId, u64, i64)>,
 }

@@ -38,7 +38,7 @@ use crate::value::{I64_END, TypeClass, binary_rank};
 
 const END: u8 = 0x00;
 pub(crate) const NAN_TAG: u8 = 0x20;
-const ZERO_TAG: u8 = 0x2A;
+pub(crate) const ZERO_TAG: u8 = 0x2A;
 const LARGE_TAG: u8 = ZERO_TAG + 9;
 
 /// The least tag of a class.

@@ -1,7 +1,8 @@
 //! The fields of a compound key, and the values that a document gives them. Indexes, shard keys and sorts share this,
 //! so that walking an index cannot disagree with sorting.
 
-use bson::raw::{RawArray, RawBsonRef, RawDocument};
+use bson::raw::{RawArray, RawBinaryRef, RawBsonRef, RawDocument};
+use bson::spec::BinarySubtype;
 use serde::{Deserialize, Serialize};
 use shardine_wire::{Result, bail, items};
 use smallvec::SmallVec;
@@ -26,6 +27,10 @@ pub enum KeyKind {
     Ascending,
     Descending,
     Hashed,
+    /// This and the rest are only in indexes, which make these parts of a key themselves.
+    Text,
+    Flat,
+    Sphere,
 }
 
 impl KeyKind {
@@ -38,18 +43,33 @@ impl KeyKind {
     #[inline]
     pub(crate) fn encode_collated(self, value: RawBsonRef, collation: &Collation, out: &mut Vec<u8>) {
         match self {
-            KeyKind::Ascending => collation.encode_key(value, out),
             KeyKind::Descending => {
                 let start = out.len();
                 collation.encode_key(value, out);
                 invert(&mut out[start..]);
             }
-            KeyKind::Hashed => encode_key(RawBsonRef::Int64(hash_value(value)), out),
+            KeyKind::Hashed => encode_key(RawBsonRef::Int64(collated_hash(value, collation)), out),
+            _ => collation.encode_key(value, out),
         }
+    }
+
+    pub fn is_ordered(self) -> bool {
+        matches!(self, KeyKind::Ascending | KeyKind::Descending)
     }
 }
 
+pub(crate) fn collated_hash(value: RawBsonRef, collation: &Collation) -> i64 {
+    if collation.is_simple() || !Collation::applies_to(value) {
+        return hash_value(value);
+    }
+    hash_value(RawBsonRef::Binary(RawBinaryRef { subtype: BinarySubtype::Generic, bytes: &collation.key_of(value) }))
+}
+
 impl KeyField {
+    pub fn is_wildcard(&self) -> bool {
+        self.path == "$**" || self.path.ends_with(".$**")
+    }
+
     /// This field's one value, which is null if it is missing, or `None` if the path meets an array.
     #[inline]
     pub(crate) fn single_value<'a>(&self, document: &'a RawDocument) -> Option<RawBsonRef<'a>> {

@@ -1,7 +1,5 @@
 //! Key patterns, such as `{region: 1, user: "hashed"}`, which describe indexes and shard keys alike.
 
-use std::ops::Range;
-
 use bson::raw::{CStr, RawBsonRef, RawDocument, RawDocumentBuf};
 use serde::{Deserialize, Serialize};
 use shardine_wire::{Error, Result, bail, error, fields};
@@ -11,40 +9,23 @@ use crate::display::display;
 use crate::element::lookup;
 use crate::filter::Filter;
 use crate::hash::hash_value;
-use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
+use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, write_single_key};
 use crate::path::{check_length, is_dbref_name};
 use crate::value::{as_i64, compare, is_nan, is_number};
-
-/// A long value is repeated in the key of every item of an array beside it, so one document's keys need a bound.
-const INDEX_KEYS_BYTES_MAX: usize = 256 * 1024 * 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyPattern {
     fields: Vec<KeyField>,
 }
 
-/// The keys of one document in one index. It keeps its memory from one document to the next.
-#[derive(Debug, Default)]
-pub struct IndexKeys {
-    bytes: Vec<u8>,
-    spans: Vec<Range<usize>>,
-    multikey: u32,
-}
-
-impl IndexKeys {
-    /// In order, without repeats.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> + Clone {
-        self.spans.iter().map(|span| &self.bytes[span.clone()])
-    }
-
-    /// Bit `i` is set if field `i` met an array.
-    pub fn multikey(&self) -> u32 {
-        self.multikey
-    }
-}
-
 impl KeyPattern {
+    /// Reads a pattern that gives each document one key, as a shard key must.
     pub fn parse(pattern: &RawDocument) -> Result<KeyPattern> {
+        let pattern = Some(KeyPattern::parse_index(pattern)?).filter(KeyPattern::is_plain);
+        pattern.ok_or_else(|| error!(BadValue, "this key cannot be text, geospatial or a wildcard"))
+    }
+
+    pub fn parse_index(pattern: &RawDocument) -> Result<KeyPattern> {
         let mut parsed: Vec<KeyField> = Vec::new();
         for (path, kind) in fields(pattern) {
             let field = KeyField { kind: parse_kind(kind)?, path: path.as_str().to_owned() };
@@ -66,43 +47,19 @@ impl KeyPattern {
         Ok(KeyPattern { fields: parsed })
     }
 
+    /// Whether its keys are the fields' values or their hashes.
+    pub fn is_plain(&self) -> bool {
+        self.fields
+            .iter()
+            .all(|field| (field.kind.is_ordered() || field.kind == KeyKind::Hashed) && !field.is_wildcard())
+    }
+
     pub fn fields(&self) -> &[KeyField] {
         &self.fields
     }
 
     pub fn to_document(&self) -> RawDocumentBuf {
-        self.named(self.fields.iter().map(|field| match field.kind {
-            KeyKind::Ascending => RawBsonRef::Int32(1),
-            KeyKind::Descending => RawBsonRef::Int32(-1),
-            KeyKind::Hashed => RawBsonRef::String("hashed"),
-        }))
-    }
-
-    /// Replaces `out` with the document's keys: one, unless it has an array on a field's path.
-    pub fn index_keys(&self, document: &RawDocument, out: &mut IndexKeys) -> Result<()> {
-        let IndexKeys { bytes, spans, multikey } = out;
-        bytes.clear();
-        spans.clear();
-        *multikey = 0;
-        let Err(with_array) = write_single_key(&self.fields, &Collation::default(), document, bytes) else {
-            spans.push(0..bytes.len());
-            return Ok(());
-        };
-        if self.fields.iter().any(|field| field.kind == KeyKind::Hashed) {
-            bail!(16766, "a hashed index cannot hold the array on the path '{}'", with_array.path);
-        }
-        *multikey = for_each_key(&self.fields, document, &mut |values| {
-            let start = bytes.len();
-            write_key(&self.fields, &Collation::default(), values, bytes);
-            spans.push(start..bytes.len());
-            if bytes.len() > INDEX_KEYS_BYTES_MAX {
-                bail!(ExceededMemoryLimit, "the keys of one document in one index exceed {INDEX_KEYS_BYTES_MAX} bytes");
-            }
-            Ok(())
-        })?;
-        spans.sort_unstable_by_key(|span| &bytes[span.clone()]);
-        spans.dedup_by_key(|span| &bytes[span.clone()]);
-        Ok(())
+        self.named(self.fields.iter().map(|field| field.kind.spelling()))
     }
 
     /// Appends the document's shard key.
@@ -168,21 +125,7 @@ impl KeyPattern {
         Ok(self.named(values.collect::<Result<Vec<_>>>()?))
     }
 
-    /// The values behind one of the document's index keys, for a duplicate key error. Empty if it has no such key.
-    pub fn key_values(&self, document: &RawDocument, key: &[u8]) -> RawDocumentBuf {
-        let (mut found, mut candidate) = (None, Vec::new());
-        let visited = for_each_key(&self.fields, document, &mut |values| {
-            candidate.clear();
-            write_key(&self.fields, &Collation::default(), values, &mut candidate);
-            if found.is_none() && candidate == key {
-                found = Some(self.named(values.iter().copied()));
-            }
-            Ok(())
-        });
-        visited.ok().and(found).unwrap_or_default()
-    }
-
-    fn named<'a>(&self, values: impl IntoIterator<Item = RawBsonRef<'a>>) -> RawDocumentBuf {
+    pub(crate) fn named<'a>(&self, values: impl IntoIterator<Item = RawBsonRef<'a>>) -> RawDocumentBuf {
         let names = self.fields.iter().map(|field| <&CStr>::try_from(&*field.path).expect("it was a BSON name"));
         names.zip(values).collect()
     }
@@ -196,25 +139,38 @@ fn array_in_shard_key(field: &KeyField) -> Error {
     error!(ShardKeyNotFound, "the shard key field '{}' cannot be an array or be inside one", field.path)
 }
 
-fn parse_kind(kind: RawBsonRef) -> Result<KeyKind> {
-    match kind {
-        RawBsonRef::String("hashed") => Ok(KeyKind::Hashed),
-        RawBsonRef::String(name @ ("text" | "2d" | "2dsphere" | "2dsphere_bucket")) => {
-            Err(Error::unsupported(format_args!("{name} indexes")))
+const NAMED_KINDS: [(&str, KeyKind); 4] =
+    [("hashed", KeyKind::Hashed), ("text", KeyKind::Text), ("2d", KeyKind::Flat), ("2dsphere", KeyKind::Sphere)];
+
+impl KeyKind {
+    /// As a pattern spells it.
+    pub fn spelling(self) -> RawBsonRef<'static> {
+        match NAMED_KINDS.iter().find(|(_, kind)| *kind == self) {
+            Some((name, _)) => RawBsonRef::String(name),
+            None => RawBsonRef::Int32(if self == KeyKind::Descending { -1 } else { 1 }),
         }
+    }
+}
+
+fn parse_kind(kind: RawBsonRef) -> Result<KeyKind> {
+    if let Some((_, named)) = NAMED_KINDS.iter().find(|(name, _)| kind.as_str() == Some(name)) {
+        return Ok(*named);
+    }
+    match kind {
+        RawBsonRef::String("2dsphere_bucket") => Err(Error::unsupported("the indexes of time series")),
         _ if is_number(kind) && !is_nan(kind) && as_i64(kind) != Some(0) => {
             Ok(if compare(kind, RawBsonRef::Int32(0)).is_gt() { KeyKind::Ascending } else { KeyKind::Descending })
         }
-        _ => bail!(CannotCreateIndex, "{} is not a kind of key: use 1, -1 or \"hashed\"", display(kind)),
+        _ => bail!(CannotCreateIndex, "{} is not a kind of key", display(kind)),
     }
 }
 
 fn check_path(path: &str) -> Result<()> {
     check_length(path)?;
-    if path == "$**" || path.ends_with(".$**") {
-        return Err(Error::unsupported("wildcard indexes"));
+    if path == "$**" {
+        return Ok(());
     }
-    for (index, part) in path.split('.').enumerate() {
+    for (index, part) in path.strip_suffix(".$**").unwrap_or(path).split('.').enumerate() {
         if part.is_empty() || part.starts_with('$') && (index == 0 || !is_dbref_name(part)) {
             bail!(CannotCreateIndex, "a part of the key field '{path}' is empty or starts with '$'");
         }

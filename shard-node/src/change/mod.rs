@@ -2,6 +2,7 @@
 
 mod build;
 mod donor;
+mod expiry;
 mod orphans;
 mod recipient;
 mod settle;

@@ -91,6 +91,11 @@ fn adopt(store: &mut Store, share: Share, mut measured: Measured) -> Result<()> 
     for dropped in collection.indexes.extract_if(.., |stored| share.spec.index(stored.index.id).is_none()) {
         store.writer.discard_prefix(&dropped.table.prefix());
     }
+    for stored in &mut collection.indexes {
+        if let Some(changed) = share.spec.index(stored.index.id).filter(|index| **index != stored.index) {
+            Arc::make_mut(stored).index = changed.clone();
+        }
+    }
     (collection.spec, collection.version, collection.fenced) = (share.spec, share.version, None);
     store.save(collection);
     Ok(())

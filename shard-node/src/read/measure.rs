@@ -1,9 +1,10 @@
 //! Sizes, from the counters that writes keep.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use shardine_catalog::IndexId;
+use shardine_catalog::{Index, IndexId};
 use shardine_protocol::Handle;
 use shardine_protocol::control::{Size, Sizes, WatchSizes};
 use shardine_protocol::read::{Measure, Measurement, Measurements};
@@ -31,10 +32,20 @@ impl Handle<Measure> for Shard {
         let mut collections = Vec::new();
         for (size, collection) in sizes.await? {
             let index_bytes = if request.indexes { self.estimate_indexes(&collection, size)? } else { Vec::new() };
-            collections.push(Measurement { size, index_bytes });
+            let index_uses = if request.indexes { index_uses(&collection) } else { Vec::new() };
+            collections.push(Measurement { size, index_bytes, index_uses });
         }
         Ok(Measurements { collections, disk_bytes: self.replica.disk_bytes() })
     }
+}
+
+fn index_uses(collection: &Collection) -> Vec<(IndexId, u64, i64)> {
+    let of = |index: &Index| {
+        let stored = collection.indexes.iter().find(|stored| stored.index.id == index.id);
+        let usage = stored.map_or(&collection.key_usage, |stored| &stored.usage);
+        (index.id, usage.count.load(Relaxed), usage.since.timestamp_millis())
+    };
+    collection.spec.indexes.iter().map(of).collect()
 }
 
 impl Shard {
@@ -47,7 +58,7 @@ impl Shard {
         for stored in collection.usable_indexes() {
             let mut sample_bytes = 0;
             for (key, record) in &sample {
-                stored.index.pattern.index_keys(layout::document_in(record)?, &mut keys)?;
+                stored.index.keys(layout::document_in(record)?, &mut keys)?;
                 sample_bytes += keys.iter().map(|own| layout::stored_index_key(own).len() + key.len()).sum::<usize>();
             }
             estimates.push((stored.index.id, (sample_bytes / sample.len().max(1)) as u64 * size.documents as u64));

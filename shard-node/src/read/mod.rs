@@ -1,5 +1,6 @@
 //! Reads: planning, scanning, and the batches that go to a router.
 
+mod criteria;
 mod explain;
 mod held;
 mod measure;
@@ -8,6 +9,7 @@ mod query;
 mod selector;
 mod source;
 
+pub use criteria::Criteria;
 pub use held::HeldResults;
-pub use selector::{Criteria, First, FirstMatch, INLINE_KEYS, Match, Progress, Selector, Visitor};
+pub use selector::{First, FirstMatch, INLINE_KEYS, Match, Progress, Selector, Visitor};
 pub use source::{Reading, Source};

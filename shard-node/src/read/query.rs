@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bson::{RawDocument, rawdoc};
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, Output, Query};
-use shardine_query::{Pipeline, Sorter};
+use shardine_query::{Pipeline, Sorter, fields_needed};
 use shardine_wire::Result;
 
 use super::held::{BatchBuilder, Rows};
@@ -34,6 +34,7 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
     let remaining = work.limit.unwrap_or(u64::MAX);
     if matches!(work.output, Output::Count)
         && criteria.filter.is_empty()
+        && criteria.hint().is_none()
         && let Some(size) = Chunks::load_one(&snapshot, scope.collection)?.size_of_all(scope.collection, &ranges)
     {
         return Ok(count_batch((size.documents as u64).min(remaining), Examined::default()));
@@ -44,7 +45,7 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
     };
     let (is_sorted, after) = (plan.is_sorted, resume.map(|resume| Vec::from(resume.after)));
     let (scanned, sent) = if is_sorted { (after, None) } else { (None, after) };
-    let selector = Selector::new(criteria.clone(), plan, ranges, scanned);
+    let selector = Selector::new(criteria.clone(), plan, ranges, scanned).covering(|| fields_read(&work.output));
     let deadline = Deadline::after(time_limit);
 
     let Output::Documents(stages) = work.output else {
@@ -76,6 +77,14 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
     let examined = selector.examined;
     rows.resume = (!is_blocking).then(|| selector.resume());
     source.held().serve(rand::random(), rows, batch_documents, examined)
+}
+
+/// The fields of each match that go into the output, unless all do.
+pub(super) fn fields_read(output: &Output) -> Option<Vec<&str>> {
+    match output {
+        Output::Count => Some(Vec::new()),
+        Output::Documents(stages) => fields_needed(stages).map(Vec::from_iter),
+    }
 }
 
 fn count_batch(count: u64, examined: Examined) -> Batch {

@@ -3,15 +3,17 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use bson::raw::{RawBsonRef, RawDocument};
+use bson::raw::{RawBsonRef, RawDocument, RawDocumentBuf, cstr};
+use bson::rawdoc;
 use foldhash::HashSet;
-use shardine_protocol::read::{Examined, Resume, Selection};
-use shardine_query::{Context, Direction, Filter, IndexKeys, RangeSet, Sort, encode_key};
-use shardine_replica::{Snapshot, View, blocking};
+use shardine_protocol::read::{Examined, Resume};
+use shardine_query::{Decoder, Direction, IndexKeys, RangeSet, encode_key, metadata};
+use shardine_replica::{Slice, Snapshot, View, blocking};
+use shardine_wire::link::Caller;
 use shardine_wire::{Result, field};
 
-use super::Source;
-use super::plan::{Plan, Planner};
+use super::plan::{Entries, Entry, Plan, Walk};
+use super::{Criteria, Source};
 use crate::shard::Deadline;
 use crate::store::{Collection, layout};
 
@@ -22,49 +24,31 @@ const BACKGROUND_KEYS: u64 = 16 * 1024;
 /// Bounds the memory of [`Selector::seen`], which only saves work.
 const SEEN_MAX: usize = 64 * 1024;
 
-/// A selection, compiled.
-pub struct Criteria {
-    pub filter: Filter,
-    pub sort: Option<Sort>,
-    selection: Selection,
-}
-
-impl Criteria {
-    pub fn compile(selection: Selection) -> Result<Arc<Criteria>> {
-        let sort = selection.sort.as_deref().map(|sort| Sort::parse(sort, &selection.context)).transpose()?;
-        Ok(Arc::new(Criteria { filter: Filter::parse(&selection.filter, &selection.context)?, sort, selection }))
-    }
-
-    pub fn context(&self) -> &Context {
-        &self.selection.context
-    }
-
-    pub fn planner<'a>(&'a self, collection: &'a Collection, scope: &'a RangeSet, is_limited: bool) -> Planner<'a> {
-        Planner { collection, scope, filter: &self.filter, sort: self.sort.as_ref(), is_limited }
-    }
-
-    pub fn plan(&self, view: &impl View, collection: &Collection, scope: &RangeSet, is_limited: bool) -> Result<Plan> {
-        self.planner(collection, scope, is_limited).choose(view, self.selection.hint)
-    }
-}
-
 pub struct Selector {
     criteria: Arc<Criteria>,
     pub plan: Plan,
     scope: RangeSet,
-    /// The last key visited, without its table.
+    /// The place of the last entry visited.
     after: Option<Vec<u8>>,
-    /// Positions that a multikey index has already led to.
-    seen: HashSet<Vec<u8>>,
+    memory: Memory,
     pub examined: Examined,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// Positions that the plan has already led to.
+    seen: HashSet<Vec<u8>>,
+    keys: IndexKeys,
+    decoder: Option<Decoder>,
 }
 
 pub struct Match<'a> {
     pub position: &'a [u8],
-    /// The stored value, which holds `document`.
-    pub record: &'a shardine_replica::Slice,
+    /// The stored value, which is empty if the selector is [covering](Selector::covering).
+    pub record: &'a Slice,
+    /// With its metadata, if the context keeps that.
     pub document: &'a RawDocument,
-    key: &'a [u8],
+    entry: &'a Entry,
     selector: &'a Selector,
 }
 
@@ -86,85 +70,170 @@ pub enum Progress {
 
 impl Selector {
     pub fn new(criteria: Arc<Criteria>, plan: Plan, scope: RangeSet, after: Option<Vec<u8>>) -> Selector {
-        Selector { criteria, plan, scope, after, seen: HashSet::default(), examined: Examined::default() }
+        Selector { criteria, plan, scope, after, memory: Memory::default(), examined: Examined::default() }
+    }
+
+    /// Gives visitors documents that are made from index keys, where it can. They read no other fields than `needed`.
+    pub fn covering<'n>(mut self, needed: impl FnOnce() -> Option<Vec<&'n str>>) -> Selector {
+        self.memory.decoder = self.decoder(needed);
+        self
+    }
+
+    pub fn is_covering(&self) -> bool {
+        self.memory.decoder.is_some()
+    }
+
+    fn decoder<'n>(&self, needed: impl FnOnce() -> Option<Vec<&'n str>>) -> Option<Decoder> {
+        let (Selector { criteria, plan, .. }, mut is_whole) = (self, false);
+        let stored =
+            plan.strands.first()?.index.as_ref().filter(|_| !plan.may_repeat && !criteria.context().keeps_metadata)?;
+        let mut needed: Vec<&str> = needed()?;
+        criteria.filter.for_each_path(&mut |path| match path {
+            Some(path) => needed.push(path),
+            None => is_whole = true,
+        });
+        needed.extend(criteria.sort.iter().flat_map(|sort| sort.fields()).map(|field| &*field.path));
+        needed.extend((!plan.is_sorted).then_some("_id"));
+        needed.sort_unstable();
+        needed.dedup();
+        stored.index.indexer.decoder(&needed, stored.shape).filter(|_| !is_whole)
     }
 
     /// Where a scan that a visit stopped would go on.
     pub fn resume(self) -> Resume {
-        let Plan { index, multikey, direction, is_sorted, .. } = self.plan;
-        Resume {
-            index: index.map(|stored| stored.index.id),
-            multikey,
-            direction,
-            is_sorted_in_memory: !is_sorted,
-            after: self.after.unwrap_or_default().into(),
-        }
+        let Plan { route, direction, is_sorted, .. } = self.plan;
+        Resume { route, direction, is_sorted_in_memory: !is_sorted, after: self.after.unwrap_or_default().into() }
     }
 
     /// Reads up to `keys_max` more keys.
     pub fn advance(&mut self, view: &impl View, keys_max: u64, visitor: &mut impl Visitor) -> Result<Progress> {
-        let (after, mut seen, mut examined) = (self.after.take(), std::mem::take(&mut self.seen), self.examined);
+        let (after, mut memory, mut examined) = (self.after.take(), std::mem::take(&mut self.memory), self.examined);
         let mut stop = None;
-        for (stored, count) in self.plan.scan(view, after.as_deref()).zip(1..) {
-            let (key, value) = stored?;
-            let key = layout::suffix(&key);
-            let flow = self.examine(view, (key, value), &mut seen, &mut examined, visitor)?;
+        for (entry, count) in self.entries(view, after.as_deref())?.zip(1..) {
+            let entry = entry?;
+            let flow = self.examine(view, &entry, &mut memory, &mut examined, visitor)?;
             if flow.is_break() || count >= keys_max {
-                stop = Some((key.to_vec(), if flow.is_break() { Progress::Stopped } else { Progress::OutOfKeys }));
+                let progress = if flow.is_break() { Progress::Stopped } else { Progress::OutOfKeys };
+                stop = Some((self.plan.place_of(entry.strand, &entry.key), progress));
                 break;
             }
         }
-        (self.seen, self.examined) = (seen, examined);
-        let Some((key, progress)) = stop else { return visitor.finish().map(|()| Progress::Finished) };
-        self.after = Some(key);
+        (self.memory, self.examined) = (memory, examined);
+        let Some((place, progress)) = stop else { return visitor.finish().map(|()| Progress::Finished) };
+        self.after = Some(place);
         Ok(progress)
+    }
+
+    fn entries<'a>(&'a self, view: &'a impl View, after: Option<&'a [u8]>) -> Result<Entries<'a>> {
+        let index = self.plan.strands.first().and_then(|strand| strand.index.as_ref());
+        let search = index.zip(self.criteria.filter.near());
+        Ok(match search.map(|(stored, near)| stored.index.indexer.tiles_near(near)).transpose()?.flatten() {
+            Some(tiles) if self.plan.walk == Walk::Nearest => self.plan.nearest(view, &self.scope, tiles, after),
+            _ => self.plan.entries(view, after),
+        })
     }
 
     #[inline]
     fn examine(
         &self,
         view: &impl View,
-        (key, mut record): (&[u8], shardine_replica::Slice),
-        seen: &mut HashSet<Vec<u8>>,
+        entry: &Entry,
+        Memory { seen, keys, decoder }: &mut Memory,
         examined: &mut Examined,
         visitor: &mut impl Visitor,
     ) -> Result<ControlFlow<()>> {
-        let mut position = key;
-        examined.keys += u64::from(self.plan.index.is_some() || self.plan.bounded_fields > 0);
-        if let Some(stored) = &self.plan.index {
-            let index_key;
-            (index_key, position) = layout::split_entry(key);
-            if !self.scope.contains(position) || stored.multikey != 0 && seen.contains(position) {
+        let (plan, strand) = (&self.plan, &self.plan.strands[entry.strand]);
+        let (position, fetched, mut record) = (strand.position_in(&entry.key), &mut None, &entry.value);
+        examined.keys += u64::from(strand.is_keyed);
+        if strand.index.is_some() && !self.scope.contains(position) || plan.may_repeat && seen.contains(position) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let mut document = match decoder.as_mut().and_then(|decoder| decoder.decode(index_key_of(entry))) {
+            Some(decoded) => decoded,
+            None => {
+                if record.is_empty() {
+                    record = fetched.insert(plan.fetch(view, position)?);
+                }
+                examined.documents += 1;
+                layout::document_in(record)?
+            }
+        };
+        if plan.may_repeat {
+            if self.has_earlier_entry(entry, position, document, keys)? {
                 return Ok(ControlFlow::Continue(()));
             }
-            record = self.plan.fetch(view, position)?;
-            if stored.multikey != 0 {
-                if seen.len() == SEEN_MAX {
-                    seen.clear();
-                }
-                seen.insert(position.to_vec());
-                let mut keys = IndexKeys::default();
-                stored.index.pattern.index_keys(layout::document_in(&record)?, &mut keys)?;
-                if self.has_earlier_key(&keys, index_key) {
-                    return Ok(ControlFlow::Continue(()));
-                }
+            if seen.len() == SEEN_MAX {
+                seen.clear();
             }
+            seen.insert(position.to_vec());
         }
-        examined.documents += 1;
-        let document = layout::document_in(&record)?;
         if !self.criteria.filter.matches(document)? {
             return Ok(ControlFlow::Continue(()));
         }
-        visitor.visit(&Match { position, record: &record, document, key, selector: self })
+        let described;
+        if self.criteria.context().keeps_metadata {
+            described = metadata::attached(document, &self.metadata(entry, position, document)?);
+            document = &described;
+        }
+        visitor.visit(&Match { position, record, document, entry, selector: self })
     }
 
-    /// A document is visited at the first of its keys that the scan passes. That rule needs no memory of earlier
-    /// batches, which may have run on another shard.
-    fn has_earlier_key(&self, keys: &IndexKeys, current: &[u8]) -> bool {
-        keys.iter().map(layout::stored_index_key).any(|key| {
-            let is_earlier = if self.plan.direction == Direction::Forward { *key < *current } else { *key > *current };
-            is_earlier && self.plan.ranges.contains(&key)
-        })
+    /// A document is visited in the first strand that has it, at the first of its keys that the scan passes. That rule
+    /// needs no memory of earlier batches, which may have run on another shard.
+    fn has_earlier_entry(
+        &self,
+        entry: &Entry,
+        position: &[u8],
+        document: &RawDocument,
+        keys: &mut IndexKeys,
+    ) -> Result<bool> {
+        let mut keyed_table = None;
+        for (number, strand) in self.plan.strands[..=entry.strand].iter().enumerate() {
+            let is_earlier = |key: &[u8]| match self.plan.direction {
+                _ if number < entry.strand => true,
+                Direction::Forward => key < index_key_of(entry),
+                Direction::Backward => key > index_key_of(entry),
+            };
+            let has_earlier = match &strand.index {
+                None => number < entry.strand && strand.ranges.contains(position),
+                Some(stored)
+                    if number == entry.strand && stored.shape.multikey == 0 && stored.index.pattern.is_plain() =>
+                {
+                    false
+                }
+                Some(stored) => {
+                    if keyed_table.replace(strand.table) != Some(strand.table) {
+                        stored.index.keys(document, keys)?;
+                    }
+                    keys.iter()
+                        .map(layout::stored_index_key)
+                        .any(|key| is_earlier(&key) && strand.ranges.contains(&key))
+                }
+            };
+            if has_earlier {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn metadata(&self, entry: &Entry, position: &[u8], document: &RawDocument) -> Result<RawDocumentBuf> {
+        let (filter, strand) = (&self.criteria.filter, &self.plan.strands[entry.strand]);
+        let mut metadata = rawdoc! { "recordId": layout::record_number(position) };
+        if let Some(search) = filter.text().filter(|_| self.criteria.has_text) {
+            metadata.append(cstr!("textScore"), search.score(document)?);
+        } else if let Some(near) = filter.near()
+            && let Some((distance, place)) = near.nearest(document)?
+        {
+            metadata.append(cstr!("geoNearDistance"), near.reported(distance));
+            metadata.append(cstr!("geoNearPoint"), place);
+        } else if let Some(stored) = &strand.index {
+            let is_scanned = |key: &[u8]| *layout::stored_index_key(key) == *index_key_of(entry);
+            metadata.append(cstr!("indexKey"), stored.index.indexer.key_values(document, is_scanned));
+        } else if let Some(key) = self.plan.shard_key.as_ref().filter(|_| strand.is_keyed) {
+            metadata.append(cstr!("indexKey"), key.bound_of(document)?);
+        }
+        Ok(metadata)
     }
 
     /// Runs until the scan ends or a visit stops it. Returns whether it ended.
@@ -180,10 +249,10 @@ impl Selector {
         if progress != Progress::OutOfKeys {
             return Ok((self, visitor, progress == Progress::Finished));
         }
-        let (source, id) = (source.clone(), collection.spec.id);
+        let (source, id, caller) = (source.clone(), collection.spec.id, Caller::current());
         blocking(move || {
             loop {
-                deadline.check()?;
+                deadline.check().and_then(|()| caller.check())?;
                 match self.advance(&snapshot, BACKGROUND_KEYS, &mut visitor)? {
                     Progress::OutOfKeys => {}
                     progress => return Ok((self, visitor, progress == Progress::Finished)),
@@ -203,8 +272,12 @@ impl Selector {
         let is_unchanged = |index| collection.indexes.iter().any(|current| Arc::ptr_eq(current, index));
         collection.records == self.plan.records
             && collection.owned.covers(&self.scope)
-            && self.plan.index.as_ref().is_none_or(is_unchanged)
+            && self.plan.strands.iter().flat_map(|strand| &strand.index).all(is_unchanged)
     }
+}
+
+fn index_key_of(entry: &Entry) -> &[u8] {
+    layout::split_entry(layout::suffix(&entry.key)).0
 }
 
 impl Match<'_> {
@@ -213,15 +286,23 @@ impl Match<'_> {
         self.selector.plan.is_sorted
     }
 
-    /// Appends the key to sort and merge by, if there is a sort. Ties are broken by what is the same on any shard.
+    /// Appends the key to sort and merge by, if there is an order. Ties are broken by what is the same on any shard.
     pub fn write_merge_key(&self, out: &mut Vec<u8>) -> Result<()> {
         let Selector { criteria, plan, .. } = self.selector;
-        let Some(sort) = &criteria.sort else { return Ok(()) };
+        let Some(sort) = &criteria.sort else {
+            if let Some((distance, _)) =
+                criteria.filter.near().map(|near| near.nearest(self.document)).transpose()?.flatten()
+            {
+                out.extend(distance.to_bits().to_be_bytes().iter().chain(self.position));
+            }
+            return Ok(());
+        };
+        let rank = plan.rank_of(self.entry.strand, &self.entry.key);
         sort.write_key(self.document, out)?;
         match plan.direction {
             _ if !plan.is_sorted => encode_key(field(self.document, "_id").unwrap_or(RawBsonRef::Null), out),
-            Direction::Forward => out.extend_from_slice(self.key),
-            Direction::Backward => out.extend(self.key.iter().map(|byte| !byte)),
+            Direction::Forward => out.extend_from_slice(rank),
+            Direction::Backward => out.extend(rank.iter().map(|byte| !byte)),
         }
         Ok(())
     }
@@ -234,7 +315,7 @@ pub struct First(pub Option<FirstMatch>);
 pub struct FirstMatch {
     pub merge_key: Vec<u8>,
     pub position: Vec<u8>,
-    pub record: shardine_replica::Slice,
+    pub record: Slice,
 }
 
 impl Visitor for First {

@@ -1,13 +1,15 @@
 //! What a shard knows of each collection. A change makes a new copy, so a request keeps the one that it started with.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
+use bson::DateTime;
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use shardine_catalog::{CollectionId, CollectionSpec, Index};
 use shardine_protocol::Scope;
-use shardine_query::{KeyRange, RangeSet};
+use shardine_query::{KeyRange, RangeSet, Shape};
 use shardine_wire::link::decode;
 use shardine_wire::{Error, Result, bail, error};
 
@@ -20,6 +22,9 @@ pub struct Collection {
     pub spec: CollectionSpec,
     pub version: u32,
     pub records: Table,
+    /// Of the index that the records serve as.
+    #[serde(skip)]
+    pub key_usage: Arc<Usage>,
     /// Every index that has entries, those being built too.
     pub indexes: Vec<Arc<IndexTable>>,
     /// Worked out from the chunks.
@@ -43,10 +48,22 @@ pub struct Collection {
 pub struct IndexTable {
     pub index: Index,
     pub table: Table,
-    /// Bit `i` is set once field `i` has met an array.
-    pub multikey: u32,
-    /// Some key was too long to store whole, so the entries are not quite in order.
-    pub has_long_keys: bool,
+    pub shape: Shape,
+    #[serde(skip)]
+    pub usage: Arc<Usage>,
+}
+
+/// How many operations have used an index since this member loaded it.
+#[derive(Debug)]
+pub struct Usage {
+    pub count: AtomicU64,
+    pub since: DateTime,
+}
+
+impl Default for Usage {
+    fn default() -> Usage {
+        Usage { count: AtomicU64::new(0), since: DateTime::now() }
+    }
 }
 
 impl Collection {
@@ -86,7 +103,7 @@ impl Collection {
 
     /// Whether the records themselves, being in shard key order, serve as this index.
     pub fn is_clustered(&self, index: &Index) -> bool {
-        !index.unique && index.pattern == self.spec.key
+        index.is_served_by_records(&self.spec.key)
     }
 
     pub fn usable_indexes(&self) -> impl Iterator<Item = &Arc<IndexTable>> {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use bson::rawdoc;
-use shardine_query::{IndexKeys, display};
+use shardine_query::{IndexKeys, KeyRange, Shape, display};
 use shardine_replica::{Slice, View, Writer};
 use shardine_wire::{Error, Result, error};
 
@@ -13,6 +13,8 @@ use super::{Collection, IndexTable, Placed};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Uniqueness {
     Enforced,
+    /// For documents that an index is being built over, which `prepareUnique` lets have duplicates.
+    Built,
     /// For documents that were accepted elsewhere, and must not be lost on the way here.
     Ignored,
 }
@@ -22,25 +24,8 @@ pub struct Entries {
     pub effects: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// The entries of unique indexes that the document did not have before.
     pub claimed: Vec<Slice>,
-    pub new_shapes: Vec<Shape>,
-}
-
-/// What the planner must know about a document's keys before they are in the index.
-pub struct Shape {
-    pub table: Table,
-    multikey: u32,
-    has_long_keys: bool,
-}
-
-impl IndexTable {
-    pub(super) fn admits(&self, shape: &Shape) -> bool {
-        shape.multikey & !self.multikey == 0 && (self.has_long_keys || !shape.has_long_keys)
-    }
-
-    pub(super) fn admit(&mut self, shape: &Shape) {
-        self.multikey |= shape.multikey;
-        self.has_long_keys |= shape.has_long_keys;
-    }
+    /// What the planner must know about the keys before they are in the index.
+    pub new_shapes: Vec<(Table, Shape)>,
 }
 
 #[derive(Default)]
@@ -60,14 +45,15 @@ pub struct Edit<'a> {
 
 impl Edit<'_> {
     pub fn add_to(&self, entries: &mut Entries, scratch: &mut Scratch) -> Result<()> {
-        let pattern = &self.index.index.pattern;
+        let index = &self.index.index;
         // A document that cannot be indexed has no entries: it is an orphan, or a build has yet to fail on it.
-        let old = self.old.filter(|old| pattern.index_keys(old.document, &mut scratch.old).is_ok());
+        let old = self.old.filter(|old| index.keys(old.document, &mut scratch.old).is_ok());
         if let Some(new) = self.new {
-            pattern.index_keys(new.document, &mut scratch.new)?;
+            index.keys(new.document, &mut scratch.new)?;
             let has_long_keys = scratch.new.iter().any(layout::is_long);
-            let shape = Shape { table: self.index.table, multikey: scratch.new.multikey(), has_long_keys };
-            entries.new_shapes.extend((!self.index.admits(&shape)).then_some(shape));
+            scratch.new.shape.has_long_keys = has_long_keys;
+            let shape = self.index.shape.with(scratch.new.shape);
+            entries.new_shapes.extend((shape != self.index.shape).then_some((self.index.table, shape)));
         }
         let mut old_keys = old.iter().flat_map(|_| scratch.old.iter()).peekable();
         let mut new_keys = self.new.iter().flat_map(|_| scratch.new.iter()).peekable();
@@ -83,9 +69,12 @@ impl Edit<'_> {
             if from == to.map(|to| to.position) {
                 continue;
             }
-            if self.index.index.unique {
+            if index.unique {
                 self.move_unique(key, from, to, entries)?;
             } else {
+                if let (None, Some(to), true) = (from, to, index.prepares_unique) {
+                    self.check_first(key, to, entries)?;
+                }
                 let entry = |position| self.index.table.entry_key(&layout::stored_index_key(key), position);
                 entries.effects.extend(from.map(|from| (entry(from), None)));
                 entries.effects.extend(to.map(|to| (entry(to.position), Some(Vec::new()))));
@@ -99,7 +88,7 @@ impl Edit<'_> {
         let is_own = |position: &&[u8]| Some(*position) == from || to.is_some_and(|to| to.position == *position);
         let mut positions: Vec<&[u8]> = layout::positions_in(&value).filter(|position| !is_own(position)).collect();
         if let Some(to) = to {
-            if self.uniqueness == Uniqueness::Enforced && !layout::positions_in(&value).any(|other| is_own(&other)) {
+            if self.uniqueness != Uniqueness::Ignored && !layout::positions_in(&value).any(|other| is_own(&other)) {
                 if positions.iter().any(|other| self.collection.owned.contains(other)) {
                     return Err(self.duplicate(key, to));
                 }
@@ -111,14 +100,28 @@ impl Edit<'_> {
         Ok(())
     }
 
+    /// For an index that is laid out for duplicates, but takes no more of them.
+    fn check_first(&self, key: &[u8], new: Placed, entries: &mut Entries) -> Result<()> {
+        if self.uniqueness == Uniqueness::Enforced {
+            let stored = layout::stored_index_key(key);
+            for entry in self.index.table.scan(self.view, &KeyRange::prefix(&stored)) {
+                if self.collection.owned.contains(layout::split_entry(layout::suffix(&entry?.0)).1) {
+                    return Err(self.duplicate(key, new));
+                }
+            }
+            entries.claimed.push(self.index.table.key(&stored).into());
+        }
+        Ok(())
+    }
+
     fn duplicate(&self, key: &[u8], new: Placed) -> Error {
         let (namespace, index) = (&self.collection.spec.namespace, &self.index.index);
-        let values = index.pattern.key_values(new.document, key);
+        let values = index.indexer.key_values(new.document, |own| own == key);
         let shown = display((&values).into());
         error!(
             DuplicateKey,
             "E11000 duplicate key error collection: {namespace} index: {} dup key: {shown}", index.name
         )
-        .with_details(rawdoc! { "keyPattern": index.pattern.to_document(), "keyValue": values })
+        .with_details(rawdoc! { "keyPattern": index.key().to_owned(), "keyValue": values })
     }
 }

@@ -20,7 +20,7 @@ use std::borrow::Cow;
 use bson::raw::RawDocument;
 use md5::{Digest, Md5};
 use serde::{Deserialize, Serialize};
-use shardine_catalog::{CollectionId, ShardId};
+use shardine_catalog::{CollectionId, Index, ShardId};
 use shardine_query::KeyRange;
 use shardine_replica::{Scan, View};
 use shardine_wire::{ClusterTime, Result};
@@ -37,8 +37,7 @@ const TABLE_PREFIX_BYTES: usize = 5;
 /// The separator and the record id.
 const POSITION_SUFFIX_BYTES: usize = 11;
 const COMMIT_TIME_BYTES: usize = 8;
-/// A longer index key is stored as this much of it and a hash.
-const INDEX_KEY_BYTES_MAX: usize = 1024;
+const INDEX_KEY_BYTES_MAX: usize = Index::ORDERED_KEY_BYTES;
 
 pub fn scan_kind(view: &impl View, kind: u8) -> Scan<'_> {
     view.scan(&[kind], &[kind + 1])
@@ -105,6 +104,11 @@ pub fn new_position(mut shard_key: Vec<u8>, time: ClusterTime, shard: ShardId) -
 pub fn rekeyed(position: &[u8], mut shard_key: Vec<u8>) -> Vec<u8> {
     shard_key.extend_from_slice(&position[position.len() - POSITION_SUFFIX_BYTES..]);
     shard_key
+}
+
+/// The time in the record id, which `showRecordId` shows.
+pub fn record_number(position: &[u8]) -> i64 {
+    i64::from_be_bytes(*position[position.len() - POSITION_SUFFIX_BYTES + 1..].first_chunk().expect("it has a time"))
 }
 
 pub fn shard_key_at(position: &[u8]) -> &[u8] {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bson::raw::RawDocument;
 use shardine_catalog::{CollectionId, CollectionSpec, Index, ShardId};
 use shardine_protocol::control::{ChangeId, Join, Size};
-use shardine_query::RangeSet;
+use shardine_query::{RangeSet, Shape};
 use shardine_replica::{Change, Commit, Operation, Origin, View, Writer};
 use shardine_wire::link::{decode, encode};
 use shardine_wire::{Clock, Result, bail, error};
@@ -130,6 +130,7 @@ impl Store {
             spec: spec.clone(),
             version: 0,
             records: self.new_table()?,
+            key_usage: Arc::default(),
             indexes: Vec::new(),
             owned: Arc::default(),
             fenced: None,
@@ -147,7 +148,7 @@ impl Store {
         for index in indexes {
             if !collection.is_clustered(index) && collection.indexes.iter().all(|stored| stored.index.id != index.id) {
                 let table = self.new_table()?;
-                let stored = IndexTable { index: index.clone(), table, multikey: 0, has_long_keys: false };
+                let stored = IndexTable { index: index.clone(), table, shape: Shape::default(), usage: Arc::default() };
                 collection.indexes.push(Arc::new(stored));
             }
         }
@@ -246,7 +247,7 @@ impl Store {
 
     /// Adds a stored document to indexes that are being built.
     pub fn backfill(&mut self, collection: &Collection, indexes: &[Arc<IndexTable>], stored: Placed) -> Result<()> {
-        let entries = self.entries_for(collection, indexes, None, Some(stored), Uniqueness::Enforced)?;
+        let entries = self.entries_for(collection, indexes, None, Some(stored), Uniqueness::Built)?;
         self.apply_entries(collection.spec.id, entries)
     }
 
@@ -267,13 +268,13 @@ impl Store {
     }
 
     fn apply_entries(&mut self, id: CollectionId, entries: Entries) -> Result<()> {
-        for seen in entries.new_shapes {
-            let knows = |stored: &Arc<IndexTable>| stored.table == seen.table && stored.admits(&seen);
+        for (table, seen) in entries.new_shapes {
+            let knows = |stored: &Arc<IndexTable>| stored.table == table && stored.shape.with(seen) == stored.shape;
             // The caller's copy of the collection may be from before an earlier document of the same step.
             if !self.collections.get(id)?.indexes.iter().any(knows) {
                 self.edit(id, |collection| {
-                    for stored in collection.indexes.iter_mut().filter(|stored| stored.table == seen.table) {
-                        Arc::make_mut(stored).admit(&seen);
+                    for stored in collection.indexes.iter_mut().filter(|stored| stored.table == table) {
+                        Arc::make_mut(stored).shape = stored.shape.with(seen);
                     }
                 })?;
             }

@@ -45,7 +45,7 @@ impl Shard {
                 true => write.criteria.plan(&snapshot, &collection, &ranges, false)?,
                 false => write.criteria.planner(&collection, &ranges, false).by_records(),
             };
-            let is_in_order = plan.index.is_none() && plan.direction == shardine_query::Direction::Forward;
+            let is_in_order = plan.is_in_position_order();
             let selector = Selector::new(write.criteria.clone(), plan, ranges, None);
             let search = selector.run(self, &collection, snapshot, write.deadline, Positions(Vec::new()));
             let (_, Positions(mut positions), is_last) = search.await?;

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use shardine_catalog::{Shard, ShardId};
 use shardine_protocol::read::{Examined, Explain};
 use shardine_query::{Filter, SplitPipeline};
-use shardine_wire::{Doc, Error, Result, bail, error, fields};
+use shardine_wire::{Doc, Error, Result, bail, error, field, fields};
 
 use super::{Reply, aggregate, find, number, writes};
 use crate::router::arguments::Arguments;
@@ -50,11 +50,14 @@ pub async fn explain(mut outer: Call<'_>) -> Reply {
         },
         other => return Err(Error::unsupported(format_args!("explain of the command '{other}'"))),
     };
+    let read = read.resolved(call.router).await?;
     let report = Report::make(&call, &read, executes).await?;
     let stage = match report.shards.len() {
         _ if is_write => "SHARD_WRITE",
         0 | 1 => "SINGLE_SHARD",
-        _ if read.plan.sort.is_some() => "SHARD_MERGE_SORT",
+        _ if read.plan.sort.is_some() || Filter::parse(&read.plan.filter, &read.context)?.has_near() => {
+            "SHARD_MERGE_SORT"
+        }
         _ => "SHARD_MERGE",
     };
     let plans: RawArrayBuf = report.shards.iter().map(|shard| shard.planner(&read)).collect();
@@ -72,6 +75,7 @@ pub async fn explain(mut outer: Call<'_>) -> Reply {
 }
 
 pub async fn explain_aggregation(call: &Call<'_>, read: Read, executes: bool) -> Reply {
+    let read = read.resolved(call.router).await?;
     let report = Report::make(call, &read, executes).await?;
     let SplitPipeline { filter, sort, limit, shard_stages, router_stages, .. } = &read.plan;
     let mut reply = rawdoc! { "splitPipeline": null };
@@ -130,7 +134,8 @@ struct Report {
 
 struct ShardReport {
     shard: Shard,
-    plan: Doc,
+    /// `{winningPlan, rejectedPlans}`.
+    plans: Doc,
     returned: u64,
     examined: Examined,
 }
@@ -148,9 +153,9 @@ impl Report {
             execution = Some((returned, started.elapsed().as_millis()));
         }
         let catalog = call.router.routing.cached();
-        let report = |(id, plan)| {
+        let report = |(id, plans)| {
             let (returned, examined) = tally.lock().get(&id).copied().unwrap_or_default();
-            Ok(ShardReport { shard: catalog.cluster.shard(id)?.clone(), plan, returned, examined })
+            Ok(ShardReport { shard: catalog.cluster.shard(id)?.clone(), plans, returned, examined })
         };
         Ok(Report { shards: plans.into_iter().map(report).collect::<Result<_>>()?, execution })
     }
@@ -162,7 +167,7 @@ async fn plans(call: &Call<'_>, read: &Read) -> Result<Vec<(ShardId, Doc)>> {
     let mut patience = Patience::default();
     loop {
         let (catalog, mut plans) = (routing.fresh_with_shards().await?, Vec::new());
-        if let Some(collection) = catalog.collections.get(&read.namespace) {
+        if let Some(collection) = catalog.collections.get(&read.namespace).filter(|_| read.plan.source.is_none()) {
             let work = read.work(call.router, collection).await?;
             let ask = |(shard, scope)| {
                 let request = Explain { scope, work: work.clone() };
@@ -179,7 +184,10 @@ async fn plans(call: &Call<'_>, read: &Read) -> Result<Vec<(ShardId, Doc)>> {
         if plans.is_empty() {
             let primary = catalog.cluster.databases.get(read.namespace.database()).map(|database| &database.primary);
             let stand_in = primary.or(catalog.cluster.shards.keys().next());
-            plans.extend(stand_in.map(|shard| (*shard, rawdoc! { "stage": "EOF" }.into())));
+            plans.extend(
+                stand_in
+                    .map(|shard| (*shard, rawdoc! { "winningPlan": { "stage": "EOF" }, "rejectedPlans": [] }.into())),
+            );
         }
         return Ok(plans);
     }
@@ -187,20 +195,20 @@ async fn plans(call: &Call<'_>, read: &Read) -> Result<Vec<(ShardId, Doc)>> {
 
 impl ShardReport {
     fn planner(&self, read: &Read) -> RawDocumentBuf {
-        rawdoc! {
+        let mut planner = rawdoc! {
             "shardName": self.shard.name.as_str(),
             "connectionString": self.shard.host(),
             "serverInfo": { "host": self.shard.address(), "version": COMPATIBLE_VERSION },
             "namespace": read.namespace.as_str(),
             "parsedQuery": &read.plan.filter,
-            "winningPlan": &self.plan,
-            "rejectedPlans": [],
-        }
+        };
+        fields(&self.plans).for_each(|(name, plans)| planner.append(name, plans));
+        planner
     }
 
     fn execution(&self) -> RawDocumentBuf {
-        let named =
-            rawdoc! { "shardName": self.shard.name.as_str(), "executionSuccess": true, "executionStages": &self.plan };
+        let mut named = rawdoc! { "shardName": self.shard.name.as_str(), "executionSuccess": true };
+        field(&self.plans, "winningPlan").inspect(|plan| named.append(cstr!("executionStages"), *plan));
         figures(named, self.returned, self.examined)
     }
 }

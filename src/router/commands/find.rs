@@ -14,7 +14,7 @@ use crate::router::read::{CursorOptions, GivenHint, Read};
 pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
     let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
     let (filter, projection) = (arguments.filter("filter")?.unwrap_or_default(), arguments.document("projection")?);
-    let (mut sort, mut hint) = (arguments.document("sort")?, GivenHint::take_from(arguments)?);
+    let (mut sort, mut hint) = (arguments.document("sort")?, GivenHint::take_with_bounds(arguments)?);
     if let Some(natural) = sort.as_deref().map(GivenHint::natural).transpose()?.flatten() {
         (sort, hint) = (None, Some(natural));
     }
@@ -27,7 +27,7 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
     arguments.allow(&["oplogReplay"]);
     let mut context = arguments.query_context(true)?;
     context.forbids_disk = arguments.strict_boolean("allowDiskUse")? == Some(false);
-    arguments.finish_refusing(&["min", "max", "returnKey", "showRecordId", "tailable", "awaitData", "rawData"])?;
+    arguments.finish_refusing(&["returnKey", "showRecordId", "tailable", "awaitData", "rawData"])?;
     let plan = SplitPipeline::find(filter, sort, projection, skip, limit, &mut context)?;
     let read = Read::new(namespace, plan, hint, context, consistency);
     Ok((read, CursorOptions { is_single_batch, has_timeout, ..CursorOptions::with_batch_size(batch_size) }))

@@ -236,7 +236,7 @@ impl Shared {
         else {
             bail!(QueryPlanKilled, "{namespace} was dropped or sharded while the cursor was open");
         };
-        if matches!(self.work.selection.hint, Some(Hint::Index(id)) if current.spec.index(id).is_none()) {
+        if matches!(self.work.selection.hint, Some(Hint::Index(id, _)) if current.spec.index(id).is_none()) {
             bail!(QueryPlanKilled, "the query's index was dropped");
         }
         Ok(current.clone())

@@ -1,10 +1,10 @@
 //! The index that a client asks for.
 
 use bson::raw::{RawBsonRef, RawDocument};
-use shardine_catalog::Collection;
+use shardine_catalog::{Collection, Index};
 use shardine_protocol::read::Hint;
-use shardine_query::{Direction, KeyPattern, as_i64};
-use shardine_wire::{Result, bail, error, field};
+use shardine_query::{Direction, KeyRange, as_i64};
+use shardine_wire::{Doc, Error, Result, bail, error, field, fields};
 
 use crate::router::Router;
 use crate::router::arguments::Arguments;
@@ -14,7 +14,9 @@ use crate::router::arguments::Arguments;
 pub enum GivenHint {
     Natural(Direction),
     Name(String),
-    Key(KeyPattern),
+    Key(Doc),
+    /// An index, with the `min` and the `max` of a `find`.
+    Within(Box<GivenHint>, Option<Doc>, Option<Doc>),
 }
 
 impl GivenHint {
@@ -25,10 +27,23 @@ impl GivenHint {
             Some(RawBsonRef::Document(key)) if key.is_empty() => None,
             Some(RawBsonRef::Document(key)) => match GivenHint::natural(key)? {
                 Some(natural) => Some(natural),
-                None => Some(GivenHint::Key(KeyPattern::parse(key).map_err(|_| no_such_index())?)),
+                None => Some(GivenHint::Key(key.into())),
             },
             Some(_) => bail!(FailedToParse, "a hint is an index's name or key"),
         })
+    }
+
+    /// Also takes `min` and `max`.
+    pub fn take_with_bounds(arguments: &mut Arguments) -> Result<Option<GivenHint>> {
+        let (hint, mut limit) = (GivenHint::take_from(arguments)?, |name| arguments.filter(name));
+        match (hint, limit("min")?.filter(|min| !min.is_empty()), limit("max")?.filter(|max| !max.is_empty())) {
+            (hint, None, None) => Ok(hint),
+            (_, Some(min), Some(max)) if !fields(&min).map(|(name, _)| name).eq(fields(&max).map(|(name, _)| name)) => {
+                bail!(51176, "min and max must have the same fields")
+            }
+            (None | Some(GivenHint::Natural(_)), ..) => bail!(291, "min and max need a hint that names an index"),
+            (Some(hint), min, max) => Ok(Some(GivenHint::Within(Box::new(hint), min, max))),
+        }
     }
 
     /// Reads `{$natural: 1}` or `{$natural: -1}`, as a hint or as a sort.
@@ -43,22 +58,49 @@ impl GivenHint {
 
     /// The router's copy of the catalog may lack an index that another router has just made.
     pub async fn resolve(&self, router: &Router, collection: &Collection) -> Result<Hint> {
-        let find = |collection: &Collection| {
-            let mut indexes = collection.spec.indexes.iter();
-            match self {
-                GivenHint::Natural(direction) => Some(Hint::Natural(*direction)),
-                GivenHint::Name(name) => indexes.find(|index| index.name == *name).map(|index| Hint::Index(index.id)),
-                GivenHint::Key(key) => indexes.find(|index| index.pattern == *key).map(|index| Hint::Index(index.id)),
-            }
-        };
-        if let Some(hint) = find(collection) {
+        if let Some(hint) = self.find_in(collection)? {
             return Ok(hint);
         }
         let catalog = Box::pin(router.routing.fresh()).await?;
-        catalog.collections.get(&collection.spec.namespace).and_then(|fresh| find(fresh)).ok_or_else(no_such_index)
+        let fresh = catalog.collections.get(&collection.spec.namespace).map(|fresh| self.find_in(fresh));
+        fresh
+            .transpose()?
+            .flatten()
+            .ok_or_else(|| error!(BadValue, "hint provided does not correspond to an existing index"))
+    }
+
+    fn find_in(&self, collection: &Collection) -> Result<Option<Hint>> {
+        let mut named = collection.spec.indexes.iter().filter(|index| !index.hidden && self.names(index));
+        Ok(match (self, named.next()) {
+            (GivenHint::Natural(direction), _) => Some(Hint::Natural(*direction)),
+            (_, Some(_)) if named.next().is_some() => {
+                bail!(IndexNotFound, "several indexes have the hint's key: name one")
+            }
+            (GivenHint::Within(_, min, max), Some(index)) => {
+                Some(Hint::Index(index.id, Some(Box::new(span(index, min, max)?))))
+            }
+            (_, index) => index.map(|index| Hint::Index(index.id, None)),
+        })
+    }
+
+    fn names(&self, index: &Index) -> bool {
+        match self {
+            GivenHint::Natural(_) => false,
+            GivenHint::Name(name) => index.name == *name,
+            GivenHint::Key(key) => index.has_key(key),
+            GivenHint::Within(hint, ..) => hint.names(index),
+        }
     }
 }
 
-fn no_such_index() -> shardine_wire::Error {
-    error!(BadValue, "hint provided does not correspond to an existing index")
+fn span(index: &Index, min: &Option<Doc>, max: &Option<Doc>) -> Result<KeyRange> {
+    let key = |limit: &Option<Doc>, open| limit.as_ref().map_or(Ok(open), |limit| index.indexer.encode_limit(limit));
+    let span = KeyRange { start: key(min, KeyRange::all().start)?, end: key(max, KeyRange::all().end)? };
+    if span.is_empty() {
+        bail!(51175, "min must come before max in the hinted index");
+    }
+    if span.start.len().max(span.end.len()) > Index::ORDERED_KEY_BYTES {
+        return Err(Error::unsupported(format_args!("a min or a max of over {} bytes", Index::ORDERED_KEY_BYTES)));
+    }
+    Ok(span)
 }

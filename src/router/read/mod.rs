@@ -45,7 +45,7 @@ pub struct Read {
 
 /// The shard keys that a match can have.
 pub fn ranges_for(collection: &Collection, filter: &Filter) -> RangeSet {
-    collection.spec.key.bounds(filter, 0).ranges
+    collection.spec.key.bounds(filter).ranges
 }
 
 impl Read {

@@ -11,6 +11,7 @@ use super::{listing, statistics};
 use crate::router::Router;
 use crate::router::activity::{Shown, current_operations, date_of, session_document};
 use crate::router::arguments::Arguments;
+use crate::router::commands::index_statistics;
 
 /// `None` if the stage is not such a one. `collection` is `None` in an aggregation on the database.
 pub async fn documents(
@@ -40,9 +41,15 @@ pub async fn documents(
         ("$listSampledQueries", None, "admin") => options.text("namespace").and(options.finish()).map(|()| Vec::new()),
         ("$shardedDataDistribution", None, "admin") => statistics::distribution_stage(router, options).await,
         ("$shardedDataDistribution", None, _) => bail!(6789102, "{name} runs on the admin database"),
-        ("$indexStats" | "$planCacheStats", Some(_), _)
-        | ("$querySettings" | "$queryStats", None, "admin")
-        | ("$listSessions", Some(_), "config") => Err(Error::unsupported(format_args!("the stage {name}"))),
+        ("$indexStats", Some(namespace), _) => index_statistics(router, namespace, options).await,
+        // No plan is cached, and no setting can be made.
+        ("$planCacheStats", Some(_), _) => options.flag("allHosts").and(options.finish()).map(|()| Vec::new()),
+        ("$querySettings", None, "admin") => {
+            options.flag("showDebugQueryShape").and(options.finish()).map(|()| Vec::new())
+        }
+        ("$queryStats", None, "admin") | ("$listSessions", Some(_), "config") => {
+            Err(Error::unsupported(format_args!("the stage {name}")))
+        }
         (_, Some(namespace), _) => bail!(InvalidNamespace, "{name} cannot run on the collection {namespace}"),
         (_, None, _) => bail!(InvalidNamespace, "{name} cannot run on the database {database}"),
     };

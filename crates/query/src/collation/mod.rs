@@ -34,6 +34,8 @@ struct Rules {
 }
 
 impl Collation {
+    pub const SIMPLE: Collation = Collation(None);
+
     pub fn parse(specification: &RawDocument) -> Result<Collation> {
         let specification = Doc::from(specification);
         if let Some(collation) = RECENT.read().get(&specification) {

@@ -30,6 +30,8 @@ impl Node {
             (Node::Not(node), _) => Ok(!node.matches(subject, collation)?),
             (Node::Expression(expression, _), Subject::Document(document)) => expression.is_true(document),
             (Node::Schema(schema), Subject::Document(document)) => schema.accepts_document(document),
+            (Node::Text(search), Subject::Document(document)) => search.matches(document),
+            (Node::Near(near), Subject::Document(document)) => Ok(near.nearest(document)?.is_some()),
             (Node::Sample(rate), _) => Ok(rand::random::<f64>() < *rate),
             (_, Subject::Item(_)) => unreachable!("only operators on a path test an item"),
         }
@@ -78,7 +80,7 @@ impl Test {
 
     /// An array at the end of a path stands for each of its items, and for itself.
     fn matches_array(&self, array: &RawArray, position: &mut Option<usize>, collation: &Collation) -> Result<bool> {
-        let whole_only = matches!(self, Test::Size(_) | Test::ItemFields(_) | Test::ItemValue(_));
+        let whole_only = matches!(self, Test::Size(_) | Test::Geo(_) | Test::ItemFields(_) | Test::ItemValue(_));
         Ok(!whole_only && any_item(array, position, |item| self.matches_value(item, &mut None, collation))?
             || self.matches_value(RawBsonRef::Array(array), position, collation)?)
     }
@@ -111,7 +113,7 @@ impl Test {
         })
     }
 
-    fn matches_missing(&self) -> bool {
+    pub(crate) fn matches_missing(&self) -> bool {
         matches!(self, Test::Compare(..) | Test::In(..))
             && self.matches_value(RawBsonRef::Null, &mut None, &Collation::default()).is_ok_and(|matched| matched)
     }
@@ -131,6 +133,7 @@ impl Test {
             }
             (Test::Regex(regex), _) => regex.matches(value)?,
             (Test::Exists, _) => true,
+            (Test::Geo(region), _) => region.matches(value),
             (Test::Type(types), _) => types.contains(&(value.element_type() as u8)),
             (Test::Mod { divisor, remainder }, _) => {
                 truncate(value).is_some_and(|(dividend, _)| dividend.wrapping_rem(*divisor) == *remainder)

@@ -1,5 +1,6 @@
 //! Query filters, compiled once into a tree and then matched against raw documents.
 
+mod clause;
 mod implied;
 mod matching;
 mod parse;
@@ -9,9 +10,12 @@ mod schema;
 use std::cmp::Ordering;
 
 use bson::raw::{RawBson, RawBsonRef, RawDocument};
-use shardine_wire::Result;
+use shardine_wire::{Result, bail};
 
+use crate::geo::{Near, Region};
+use crate::text::TextSearch;
 use crate::{Collation, Context, Expression};
+pub use clause::Clause;
 pub(crate) use parse::is_path_operator;
 pub(crate) use regex::Regex;
 
@@ -34,6 +38,8 @@ pub(crate) enum Node {
     Schema(schema::Schema),
     /// Matches at random, this often.
     Sample(f64),
+    Text(Box<TextSearch>),
+    Near(Box<Near>),
 }
 
 #[derive(Debug)]
@@ -58,6 +64,7 @@ pub(crate) enum Test {
         set: bool,
     },
     Size(usize),
+    Geo(Box<Region>),
     /// `$elemMatch` with a filter, for items that are documents.
     ItemFields(Box<Node>),
     /// `$elemMatch` with operators, which test the item itself. Their paths are empty.
@@ -95,7 +102,9 @@ impl Default for Filter {
 
 impl Filter {
     pub fn parse(filter: &RawDocument, context: &Context) -> Result<Filter> {
-        Ok(Filter { root: parse::document(filter, parse::Level::Top, context)?, collation: context.collation.clone() })
+        let filter =
+            Filter { root: parse::document(filter, parse::Level::Top, context)?, collation: context.collation.clone() };
+        parse::check_searches(&filter.root).map(|()| filter)
     }
 
     #[inline]
@@ -135,20 +144,35 @@ impl Filter {
         self.root.nodes().any(|node| matches!(node, Node::Expression(..)))
     }
 
-    pub fn has_text(&self) -> bool {
-        false
+    pub fn text(&self) -> Option<&TextSearch> {
+        self.root.nodes().find_map(|node| if let Node::Text(search) = node { Some(&**search) } else { None })
     }
 
+    pub fn near(&self) -> Option<&Near> {
+        self.root.conjuncts().iter().find_map(|node| if let Node::Near(near) = node { Some(&**near) } else { None })
+    }
+
+    pub fn has_text(&self) -> bool {
+        self.text().is_some()
+    }
+
+    /// Whether a client wrote `$near` in it, as opposed to `$geoNear` having made it.
     pub fn has_near(&self) -> bool {
-        false
+        self.near().is_some_and(|near| !near.is_stage)
     }
 
     /// Whether it can match a document with no help from an index.
     pub fn is_self_contained(&self) -> bool {
-        true
+        !self.root.nodes().any(Node::is_search)
     }
 
     pub fn check_self_contained(&self) -> Result<()> {
+        if self.near().is_some() {
+            bail!(5626500, "$near and $nearSphere cannot be used here: consider $geoWithin");
+        }
+        if self.has_text() {
+            bail!(BadValue, "$text cannot be used here");
+        }
         Ok(())
     }
 
@@ -172,7 +196,7 @@ impl Filter {
 
 impl Node {
     /// The parser flattens `And` within `And`, so these are all the conditions that must hold.
-    fn conjuncts(&self) -> &[Node] {
+    pub fn conjuncts(&self) -> &[Node] {
         match self {
             Node::And(nodes) => nodes,
             node => std::slice::from_ref(node),
@@ -199,6 +223,11 @@ impl Node {
         });
         let tests: Option<Vec<_>> = tests.collect();
         tests.filter(|tests| tests.windows(2).all(|pair| pair[0].0 == pair[1].0)).unwrap_or_default()
+    }
+
+    /// Whether it is `$text` or `$near`, which need an index.
+    fn is_search(&self) -> bool {
+        matches!(self, Node::Text(_) | Node::Near(_))
     }
 
     /// This node and all beneath it, leaving out those within `$elemMatch`.

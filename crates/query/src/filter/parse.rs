@@ -6,7 +6,9 @@ use shardine_wire::{Code, Error, Result, bail, error, field, fields, items};
 
 use super::schema::Schema;
 use super::{Comparison, Node, Regex, Test, implied};
+use crate::geo::{Near, Region, STAGE_OPERATOR};
 use crate::path::{as_index, check_length, is_dbref_name};
+use crate::text::TextSearch;
 use crate::value::{as_i64, element_type_name, is_number, is_truthy, truncate};
 use crate::{Context, Expression, Number};
 
@@ -26,8 +28,6 @@ const TOP_OPERATORS: [&str; 11] = [
     "$jsonSchema",
     "$sampleRate",
 ];
-const GEO_OPERATORS: [&str; 8] =
-    ["$near", "$nearSphere", "$geoNear", "$within", "$geoWithin", "$geoIntersects", "$maxDistance", "$minDistance"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Level {
@@ -69,7 +69,9 @@ fn all_of(nodes: impl Iterator<Item = Result<Node>>) -> Result<Node> {
     Ok(conjunction.finish())
 }
 
-fn any_of(mut nodes: Vec<Node>) -> Node {
+fn any_of(nodes: Vec<Node>) -> Node {
+    let flattened = |node| if let Node::Or(branches) = node { branches } else { vec![node] };
+    let mut nodes: Vec<_> = nodes.into_iter().flat_map(flattened).collect();
     // A repeated equality is one equality, which an upsert copies.
     nodes.dedup_by(|a, b| a.as_equality().is_some_and(|equality| Some(equality) == b.as_equality()));
     if nodes.len() == 1 { nodes.remove(0) } else { Node::Or(nodes) }
@@ -103,6 +105,7 @@ fn top_operator(name: &str, operand: RawBsonRef, level: Level, context: &Context
         "$comment" => Ok(constant(true)),
         "$alwaysTrue" | "$alwaysFalse" if as_i64(operand) == Some(1) => Ok(constant(name == "$alwaysTrue")),
         "$alwaysTrue" | "$alwaysFalse" => bail!(FailedToParse, "{name} takes the number 1"),
+        "$jsonSchema" if level == Level::Item => bail!(224, "{name} cannot be used within $elemMatch"),
         "$expr" | "$text" | "$where" | "$sampleRate" if level == Level::Item => {
             bail!(BadValue, "{name} cannot be used within $elemMatch")
         }
@@ -115,13 +118,27 @@ fn top_operator(name: &str, operand: RawBsonRef, level: Level, context: &Context
             Some(rate @ 0.0..=1.0) => Ok(Node::Sample(rate)),
             _ => bail!(BadValue, "$sampleRate takes a number from 0 to 1"),
         },
-        "$where" | "$text" => Err(unsupported(name)),
+        "$text" => TextSearch::parse(operand).map(Box::new).map(Node::Text),
+        STAGE_OPERATOR => Near::parse_stage(operand).map(Box::new).map(Node::Near),
+        "$where" => Err(Error::unsupported("the query operator $where, which runs JavaScript")),
         _ => bail!(BadValue, "unknown top level operator: {name}"),
     }
 }
 
-fn unsupported(operator: &str) -> Error {
-    Error::unsupported(format_args!("the query operator {operator}"))
+/// A filter may have one `$text` or one `$near`, and only where an index can serve it.
+pub(super) fn check_searches(root: &Node) -> Result<()> {
+    let has_search = |node: &Node| node.nodes().any(Node::is_search);
+    let mut searches = root.nodes().filter(|node| node.is_search());
+    let is_misplaced = match searches.next() {
+        None => false,
+        Some(_) if searches.next().is_some() => bail!(BadValue, "a filter may have only one $text or $near"),
+        Some(Node::Near(_)) => !root.conjuncts().iter().any(Node::is_search),
+        Some(_) => root.nodes().any(|node| matches!(node, Node::Not(_)) && has_search(node)),
+    };
+    if is_misplaced {
+        bail!(BadValue, "$text cannot be negated, and $near must be a condition of the whole filter");
+    }
+    Ok(())
 }
 
 fn clauses(name: &str, operand: RawBsonRef, level: Level, context: &Context) -> Result<Vec<Node>> {
@@ -168,6 +185,9 @@ fn compile(regex: RawRegexRef) -> Result<Regex> {
 }
 
 fn operators(path: &str, document: &RawDocument, context: &Context) -> Result<Node> {
+    if Near::is_operator(first_name(document)) {
+        return Near::parse(Some(path), document).map(Box::new).map(Node::Near);
+    }
     all_of(fields(document).map(|(name, operand)| {
         let node = |test| Node::Path(path.into(), test);
         match name.as_str() {
@@ -178,6 +198,10 @@ fn operators(path: &str, document: &RawDocument, context: &Context) -> Result<No
             "$ne" => comparison(Comparison::Equal, operand).map(node).map(not),
             "$nin" => membership("$nin", operand, context).map(node).map(not),
             "$exists" if !is_truthy(operand) => Ok(not(node(Test::Exists))),
+            name @ ("$geoWithin" | "$within" | "$geoIntersects") => match fields(document).count() {
+                1 => Region::parse(name, operand).map(Box::new).map(Test::Geo).map(node),
+                _ => bail!(BadValue, "{name} must be the only operator on its field"),
+            },
             "$regex" => regex(operand, document).map(node),
             "$options" if field(document, "$regex").is_some() => Ok(constant(true)),
             name => test(name, operand, context).map(node),
@@ -203,7 +227,7 @@ fn test(name: &str, operand: RawBsonRef, context: &Context) -> Result<Test> {
             set: name.ends_with("Set"),
         }),
         "$options" => bail!(BadValue, "$options goes with $regex"),
-        _ if GEO_OPERATORS.contains(&name) => Err(unsupported(name)),
+        _ if Near::is_operator(name) => bail!(BadValue, "{name} must be the first operator on its field"),
         _ => bail!(BadValue, "unknown operator: {name}"),
     }
 }
@@ -269,10 +293,12 @@ fn all(path: &str, operand: RawBsonRef, context: &Context) -> Result<Node> {
 
 fn item_match(operand: RawBsonRef, context: &Context) -> Result<Test> {
     let Some(filter) = operand.as_document() else { bail!(BadValue, "$elemMatch takes a document") };
-    Ok(match is_path_operator(first_name(filter)) {
-        true => Test::ItemValue(Box::new(operators("", filter, context)?)),
-        false => Test::ItemFields(Box::new(document(filter, Level::Item, context)?)),
-    })
+    let tests_value = is_path_operator(first_name(filter));
+    let node = if tests_value { operators("", filter, context) } else { document(filter, Level::Item, context) }?;
+    if node.nodes().any(Node::is_search) {
+        bail!(BadValue, "$near cannot be used within $elemMatch");
+    }
+    Ok(if tests_value { Test::ItemValue(Box::new(node)) } else { Test::ItemFields(Box::new(node)) })
 }
 
 fn regex(operand: RawBsonRef, operators: &RawDocument) -> Result<Test> {

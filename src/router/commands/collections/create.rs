@@ -147,5 +147,5 @@ fn check_id_index(given: &Doc, collation: &Collation) -> Result<()> {
     if arguments.document("key")?.is_some_and(|key| !is_id_key(&key)) || own.is_some_and(|own| own != *collation) {
         bail!(BadValue, "idIndex must be on {{ _id: 1 }}, with the collection's collation");
     }
-    Index::parse(given, Index::primary().id, false).map(drop)
+    Index::parse(given, Index::primary().id, false, collation).map(drop)
 }

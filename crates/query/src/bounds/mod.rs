@@ -5,22 +5,27 @@
 //!
 //! A filter becomes a list of [`Region`]s, one for each way through its `$or`s, and each region becomes key ranges.
 
-use std::cmp::Ordering;
+mod order;
+mod values;
+
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use bson::raw::RawBsonRef;
+use bson::raw::{RawBson, RawBsonRef};
 use serde::{Deserialize, Serialize};
-use shardine_wire::items;
 
-use crate::filter::{Comparison, Filter, Node, Regex, Test};
-use crate::key::{NAN_TAG, encode_key, first_tag, invert, tag_above};
+use crate::Collation;
+use crate::filter::{Clause, Comparison, Filter, Node, Test};
+use crate::geo::Grid;
 use crate::key_field::{KeyField, KeyKind};
 use crate::path::{as_index, split_first};
 use crate::pattern::KeyPattern;
-use crate::range::{ABOVE_KEYS, KeyRange, RangeSet};
-use crate::sort::Sort;
-use crate::value::{TypeClass, is_nan};
+use crate::range::{KeyRange, RangeSet};
+pub use order::Order;
+pub(crate) use values::Axis;
+
+/// What a text index's pattern calls the field that holds a term.
+pub(crate) const TERMS_FIELD: &str = "_fts";
 
 /// Products of `$in` lists and of `$or`s stop here and give wider bounds instead. A single list is never cut short.
 const PRODUCT_MAX: usize = 4096;
@@ -46,46 +51,14 @@ pub enum Direction {
 }
 
 impl KeyPattern {
-    /// Bit `i` of `multikey` says that field `i` has met an array in some document.
-    pub fn bounds(&self, filter: &Filter, multikey: u32) -> Bounds {
-        let planner = Planner { fields: self.fields(), multikey };
-        let Some(first) = self.fields().first() else { return Bounds::leading(RangeSet::all(), 0) };
-        if !filter.collation.is_simple() {
-            return Bounds::leading(RangeSet::all(), 0);
-        }
-        if let Some((path, value)) = filter.root.as_equality() {
-            if path != first.path || !planner.is_predictable(0) {
-                return Bounds::leading(RangeSet::all(), 0);
-            } else if value.as_array().is_none() {
-                return Bounds::leading(point(first.kind, value).into(), 1);
-            }
-        }
-        planner.bounds(&planner.regions(&filter.root, Scope::default()))
-    }
-
-    /// The direction in which an index without arrays yields `sort`'s order within `bounds`, if there is one.
-    pub fn scan_direction(&self, sort: &Sort, bounds: &Bounds) -> Option<Direction> {
-        if !sort.collation.is_simple() {
-            return None;
-        }
-        let (fixed, varying) = self.fields().split_at(bounds.fixed_fields);
-        // Different values can share a hash, so a fixed hash does not put its values in order.
-        let is_constant = |path| fixed.iter().any(|field| field.path == path && field.kind != KeyKind::Hashed);
-        let mut varying = varying.iter();
-        let mut direction = None;
-        for wanted in sort.fields().iter().filter(|wanted| !is_constant(&*wanted.path)) {
-            let field = varying.next().filter(|field| field.path == wanted.path && field.kind != KeyKind::Hashed)?;
-            let needed = if field.kind == wanted.kind { Direction::Forward } else { Direction::Backward };
-            if *direction.get_or_insert(needed) != needed {
-                return None;
-            }
-        }
-        Some(direction.unwrap_or(Direction::Forward))
+    /// The shard keys that a match can have.
+    pub fn bounds(&self, filter: &Filter) -> Bounds {
+        Planner::new(self.fields(), filter.whole(), &SIMPLE).bounds()
     }
 }
 
 impl Bounds {
-    fn leading(ranges: RangeSet, fields: usize) -> Bounds {
+    pub(crate) fn leading(ranges: RangeSet, fields: usize) -> Bounds {
         Bounds { ranges, fixed_fields: fields, point_fields: fields, bounded_fields: fields }
     }
 }
@@ -102,13 +75,92 @@ struct Scope<'a> {
     item_of: Option<usize>,
 }
 
-struct Planner<'a> {
-    fields: &'a [KeyField],
-    multikey: u32,
+pub(crate) static SIMPLE: Collation = Collation::SIMPLE;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Planner<'a> {
+    pub fields: &'a [KeyField],
+    pub clause: Clause<'a>,
+    /// Of the keys.
+    pub collation: &'a Collation,
+    /// Bit `i` says that field `i` has had several values in some document.
+    pub multikey: u32,
+    pub special: Special<'a>,
 }
 
-impl Planner<'_> {
-    fn is_multikey(&self, field: usize) -> bool {
+/// What the fields that do not simply hold their values hold.
+#[derive(Clone, Copy)]
+pub(crate) enum Special<'a> {
+    Nothing,
+    Places(Grid),
+    /// The terms of the filter's `$text`.
+    Terms(&'a [String]),
+    /// The field at this place is a wildcard, which stands for the path that it has been given.
+    Wildcard(usize),
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(fields: &'a [KeyField], clause: Clause<'a>, collation: &'a Collation) -> Planner<'a> {
+        Planner { fields, clause, collation, multikey: 0, special: Special::Nothing }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let Some(first) = self.fields.first() else { return Bounds::leading(RangeSet::all(), 0) };
+        if let Some((path, value)) = self.clause.filter.root.as_equality()
+            && matches!(self.special, Special::Nothing)
+        {
+            if path != first.path || !self.is_predictable(0) || !self.axis(0).can_place(value) {
+                return Bounds::leading(RangeSet::all(), 0);
+            } else if value.as_array().is_none() {
+                return Bounds::leading(self.axis(0).point(value).into(), 1);
+            }
+        }
+        self.bounds_of(&self.all_regions())
+    }
+
+    /// Whether every match has a key in which some field's possible values pass the test.
+    pub fn always(&self, test: impl Fn(usize, &RangeSet) -> bool) -> bool {
+        let passes =
+            |(field, values): (usize, &Option<Rc<RangeSet>>)| values.as_ref().is_some_and(|values| test(field, values));
+        self.all_regions().iter().all(|region| region.iter().enumerate().any(passes))
+    }
+
+    /// The encodings of the first `count` fields, if the filter lists what each may be.
+    pub fn prefixes(&self, count: usize) -> Option<Vec<Vec<u8>>> {
+        let bounds = Planner { fields: &self.fields[..count], ..*self }.bounds();
+        let prefixes = bounds.ranges.ranges().iter().map(|range| range.as_prefix().map(Vec::from));
+        (bounds.point_fields == count).then(|| prefixes.collect())?
+    }
+
+    pub fn axis(&self, field: usize) -> Axis<'a> {
+        Axis {
+            kind: self.fields[field].kind,
+            collation: self.collation,
+            compares_alike: *self.collation == self.clause.filter.collation,
+            is_multikey: self.is_multikey(field),
+        }
+    }
+
+    fn passing(&self, field: usize, test: &Test) -> Option<RangeSet> {
+        match (self.fields[field].kind, self.special, test) {
+            (KeyKind::Flat | KeyKind::Sphere, Special::Places(grid), Test::Geo(region)) => grid.keys_in(region),
+            (KeyKind::Flat | KeyKind::Sphere | KeyKind::Text, ..) => None,
+            (_, Special::Wildcard(place), _) if place == field => {
+                self.axis(field).passing_at(&self.fields[field].path, test)
+            }
+            _ => self.axis(field).passing(test),
+        }
+    }
+
+    fn all_regions(&self) -> Vec<Region> {
+        self.regions_of_all(self.clause.conditions(), Scope::default())
+    }
+
+    fn regions_of_all<'n>(&self, nodes: impl Iterator<Item = &'n Node>, scope: Scope) -> Vec<Region> {
+        nodes.fold(self.anywhere(), |regions, node| self.both(regions, self.regions(node, scope), scope))
+    }
+
+    pub fn is_multikey(&self, field: usize) -> bool {
         self.multikey >> field & 1 == 1
     }
 
@@ -123,14 +175,12 @@ impl Planner<'_> {
 
     fn regions(&self, node: &Node, scope: Scope) -> Vec<Region> {
         match node {
-            Node::And(nodes) => {
-                nodes.iter().fold(self.anywhere(), |regions, node| self.both(regions, self.regions(node, scope), scope))
-            }
+            Node::And(nodes) => self.regions_of_all(nodes.iter(), scope),
             Node::Or(nodes) => nodes.iter().flat_map(|node| self.regions(node, scope)).collect(),
             Node::Not(negated) => match &**negated {
-                Node::Path(path, Test::Exists) => {
-                    self.constrain(path, scope, |field| Some(point(self.fields[field].kind, RawBsonRef::Null).into()))
-                }
+                Node::Path(path, Test::Exists) => self.constrain(path, scope, |field| {
+                    self.passing(field, &Test::Compare(Comparison::Equal, RawBson::Null))
+                }),
                 _ => self.anywhere(),
             },
             Node::Path(path, Test::ItemFields(node)) if scope.item_of.is_none() => {
@@ -140,9 +190,14 @@ impl Planner<'_> {
                 Some(field) => self.regions(node, Scope { item_of: Some(field), ..scope }),
                 None => self.anywhere(),
             },
-            Node::Path(path, test) => {
-                self.constrain(path, scope, |field| passing(test, self.fields[field].kind, self.is_multikey(field)))
-            }
+            Node::Path(path, test) => self.constrain(path, scope, |field| self.passing(field, test)),
+            Node::Near(near) => self.constrain(near.path().unwrap_or_default(), scope, |field| match self.special {
+                Special::Places(grid) if !self.fields[field].kind.is_ordered() => grid.keys_near(near),
+                _ => None,
+            }),
+            Node::Text(_) if let Special::Terms(terms) = self.special => self.constrain(TERMS_FIELD, scope, |field| {
+                Some(terms.iter().map(|term| self.axis(field).point(RawBsonRef::String(term))).collect())
+            }),
             Node::Expression(_, implied) => self.regions(implied, scope),
             _ => self.anywhere(),
         }
@@ -194,7 +249,7 @@ impl Planner<'_> {
         merged.collect()
     }
 
-    fn bounds(&self, regions: &[Region]) -> Bounds {
+    fn bounds_of(&self, regions: &[Region]) -> Bounds {
         let mut bounds = Bounds::leading(RangeSet::default(), self.fields.len());
         let (mut ranges, mut leading_seen) = (Vec::new(), HashSet::new());
         for region in regions {
@@ -249,90 +304,4 @@ fn extend(prefixes: &[KeyRange], next: &RangeSet) -> Vec<KeyRange> {
 
 fn is_points(values: &RangeSet) -> bool {
     values.ranges().iter().all(|range| range.as_prefix().is_some())
-}
-
-/// The encodings that a field which passes `test` can have, or `None` for any.
-fn passing(test: &Test, kind: KeyKind, multikey: bool) -> Option<RangeSet> {
-    match test {
-        Test::Compare(Comparison::Equal, value) => Some(equal(kind, value.as_raw_bson_ref()).collect()),
-        Test::In(values, regexes) if regexes.is_empty() || kind != KeyKind::Hashed => {
-            let values = values.iter().flat_map(|value| equal(kind, value.as_raw_bson_ref()));
-            Some(values.chain(regexes.iter().flat_map(|regex| matching(kind, regex))).collect())
-        }
-        _ if kind == KeyKind::Hashed => None,
-        Test::Regex(regex) => Some(matching(kind, regex).into_iter().collect()),
-        Test::Compare(comparison, value) => match value.as_raw_bson_ref() {
-            // These can match an array as a whole, which says nothing of its items.
-            RawBsonRef::Array(_) | RawBsonRef::MinKey | RawBsonRef::MaxKey if multikey => None,
-            value => Some(compared(kind, *comparison, value)),
-        },
-        _ => None,
-    }
-}
-
-fn point(kind: KeyKind, value: RawBsonRef) -> KeyRange {
-    let mut start = Vec::with_capacity(16);
-    kind.encode(value, &mut start);
-    let end = [&start[..], &[ABOVE_KEYS]].concat();
-    KeyRange { start, end }
-}
-
-/// An array equals an item that is such an array, or the whole field, which is then indexed by its first item.
-fn equal(kind: KeyKind, value: RawBsonRef) -> impl Iterator<Item = KeyRange> {
-    let first_item = value.as_array().map(|array| items(array).next().unwrap_or(RawBsonRef::Undefined));
-    std::iter::once(value).chain(first_item).map(move |value| point(kind, value))
-}
-
-/// One end of a range of values, as an ascending key, and whether keys that start with it are within the range.
-struct End(Vec<u8>, bool);
-
-impl End {
-    fn at(value: RawBsonRef, inclusive: bool) -> End {
-        let mut key = Vec::new();
-        encode_key(value, &mut key);
-        End(key, inclusive)
-    }
-
-    /// Filters leave NaN out of every range of numbers.
-    fn below(class: TypeClass) -> End {
-        End(vec![if class == TypeClass::Number { NAN_TAG } else { first_tag(class) - 1 }], false)
-    }
-
-    fn above(class: TypeClass) -> End {
-        End(vec![tag_above(class)], false)
-    }
-}
-
-fn between(kind: KeyKind, mut low: End, mut high: End) -> KeyRange {
-    if kind == KeyKind::Descending {
-        std::mem::swap(&mut low, &mut high);
-        invert(&mut low.0);
-        invert(&mut high.0);
-    }
-    low.0.extend((!low.1).then_some(ABOVE_KEYS));
-    high.0.extend(high.1.then_some(ABOVE_KEYS));
-    KeyRange { start: low.0, end: high.0 }
-}
-
-fn compared(kind: KeyKind, comparison: Comparison, value: RawBsonRef) -> RangeSet {
-    let inclusive = comparison.accepts(Ordering::Equal);
-    if is_nan(value) {
-        return inclusive.then(|| point(kind, value)).into_iter().collect();
-    }
-    let (lowest, highest) = match TypeClass::of(value) {
-        TypeClass::MinKey | TypeClass::MaxKey => (TypeClass::MinKey, TypeClass::MaxKey),
-        class => (class, class),
-    };
-    match comparison.accepts(Ordering::Less) {
-        true => between(kind, End::below(lowest), End::at(value, inclusive)).into(),
-        false => between(kind, End::at(value, inclusive), End::above(highest)).into(),
-    }
-}
-
-/// The strings that start with the pattern's prefix, and stored regular expressions, one of which may equal it.
-fn matching(kind: KeyKind, regex: &Regex) -> [KeyRange; 2] {
-    let low = End::at(RawBsonRef::String(&regex.literal_prefix()), true);
-    let mut high = End(low.0[..low.0.len() - 1].to_vec(), false);
-    *high.0.last_mut().expect("a key starts with its tag") += 1;
-    [between(kind, low, high), between(kind, End::below(TypeClass::Regex), End::above(TypeClass::Regex))]
 }

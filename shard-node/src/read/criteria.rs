@@ -1,0 +1,57 @@
+//! A selection, compiled.
+
+use std::sync::Arc;
+
+use bson::raw::{RawBsonRef, RawDocument};
+use shardine_protocol::read::{Hint, Selection};
+use shardine_query::{Context, Filter, RangeSet, Sort, lookup};
+use shardine_replica::View;
+use shardine_wire::{Result, fields};
+
+use super::plan::{Plan, Planner};
+use crate::store::Collection;
+
+pub struct Criteria {
+    pub filter: Filter,
+    /// Without one, `$near` orders by distance.
+    pub sort: Option<Sort>,
+    pub(super) has_text: bool,
+    selection: Selection,
+}
+
+impl Criteria {
+    pub fn compile(selection: Selection) -> Result<Arc<Criteria>> {
+        let filter = Filter::parse(&selection.filter, &selection.context)?;
+        let sort = selection.sort.as_deref().filter(|sort| filter.near().is_none() || !is_by_distance(sort));
+        let sort = sort.map(|sort| Sort::parse(sort, &selection.context)).transpose()?;
+        Ok(Arc::new(Criteria { has_text: filter.has_text(), filter, sort, selection }))
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.selection.context
+    }
+
+    pub(super) fn hint(&self) -> Option<&Hint> {
+        self.selection.hint.as_ref()
+    }
+
+    pub(super) fn has_order(&self) -> bool {
+        self.sort.is_some() || self.filter.near().is_some()
+    }
+
+    pub fn planner<'a>(&'a self, collection: &'a Collection, scope: &'a RangeSet, is_limited: bool) -> Planner<'a> {
+        Planner { collection, scope, criteria: self, is_limited }
+    }
+
+    /// The plan for an operation that is about to run.
+    pub fn plan(&self, view: &impl View, collection: &Collection, scope: &RangeSet, is_limited: bool) -> Result<Plan> {
+        self.planner(collection, scope, is_limited).choose(view).inspect(|plan| plan.count_use(collection))
+    }
+}
+
+fn is_by_distance(sort: &RawDocument) -> bool {
+    let metadata = |order: RawBsonRef<'_>| {
+        order.as_document().and_then(|order| lookup(order, "$meta")) == Some("geoNearDistance".into())
+    };
+    fields(sort).map(|(_, order)| metadata(order)).eq([true])
+}
