@@ -19,7 +19,7 @@ use super::metrics::{CommandMetrics, Metrics};
 use super::reply::describe;
 use super::routing::is_outage;
 
-/// MongoDB's limit: a stored document's depth, and room for the command around it.
+/// MongoDB's limit on what is within a command: a stored document's depth, and room for what is around it.
 pub const MESSAGE_DEPTH_MAX: usize = 200;
 
 const GOSSIP_BYTES: usize = 88;
@@ -61,7 +61,7 @@ pub async fn answer(router: &Arc<Router>, client: &Client, message: Result<Messa
 async fn run(router: &Arc<Router>, client: &Client, message: Result<Message>) -> Result<RawDocumentBuf> {
     let Message { body, sequences, query_namespace } = message?;
     let started = Instant::now();
-    validate(&body, MESSAGE_DEPTH_MAX)?;
+    validate(&body, MESSAGE_DEPTH_MAX + 1)?;
     sequences.iter().flat_map(|(_, documents)| documents).try_for_each(|one| validate(one, MESSAGE_DEPTH_MAX))?;
     let (name, subject) = fields(&body).next().ok_or_else(|| error!(CommandNotFound, "the command is empty"))?;
     let name = name.as_str();

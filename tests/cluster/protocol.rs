@@ -2,8 +2,11 @@
 
 use bson::{Document, doc};
 use shardine_protocol::read::Query;
+use shardine_wire::Compressor;
 use shardine_wire::link::Request;
+use shardine_wire::message::FrameCodec;
 use tokio::sync::mpsc;
+use tokio_util::codec::Decoder;
 
 use crate::harness::{
     Cluster, Connection, DATABASE, OP_MSG, code_name, documents_in, int_at, integer, message, numbered, op_msg,
@@ -47,6 +50,27 @@ async fn every_part_of_op_msg_is_understood() {
     let failing = op_msg(MORE_TO_COME, &doc! { "nonsense": 1, "$db": DATABASE }, &[]);
     let count = with_checksum(&doc! { "count": "wire", "$db": DATABASE });
     assert_eq!(integer(&connection.ask(&[unanswered, failing, count].concat()).await.unwrap(), "n"), 6);
+}
+
+#[tokio::test]
+async fn a_reply_is_compressed_as_its_request_was() {
+    let cluster = Cluster::start(1).await;
+    let (mut connection, documents) = (Connection::open(&cluster.address).await, numbered(0..3, 100_000));
+    cluster.insert("c", &documents).await;
+    let hello = connection.run(&doc! { "hello": 1, "compression": ["lz4", "zstd", "zlib"], "$db": "admin" }).await;
+    assert_eq!(hello.get("compression"), Some(&bson::bson!(["zstd", "zlib"])));
+    for compressor in [Compressor::Snappy, Compressor::Zlib, Compressor::Zstd] {
+        let request = compressor.compress(&with_checksum(&doc! { "find": "c", "$db": DATABASE })).unwrap();
+        let reply = connection.exchange(&request).await.unwrap();
+        assert!(reply.len() < 100_000);
+        let frame = FrameCodec { bytes_max: reply.len() }.decode(&mut reply[..].into()).unwrap().unwrap();
+        let (inner, used) = frame.decompress().unwrap();
+        let body = Document::try_from(&*inner.parse().unwrap().body).unwrap();
+        assert_eq!(
+            (used, documents_in(body.get_document("cursor").unwrap(), "firstBatch")),
+            (compressor, documents.clone())
+        );
+    }
 }
 
 #[tokio::test]
@@ -99,6 +123,8 @@ async fn a_bad_message_harms_no_other_client() {
         ("a body beyond the end", patched(21, &9999_i32.to_le_bytes())),
         ("an unknown type", patched(25, &[0x42])),
         ("an empty command", op_msg(0, &doc! {}, &[])),
+        ("compressed, and cut short", message(2012, &[&[0; 6]])),
+        ("compressed, and too large", message(2012, &[&OP_MSG.to_le_bytes(), &i32::MAX.to_le_bytes(), &[3]])),
         ("too deep", nested_ping(100_000)),
     ];
     for (fault, bytes) in bad_messages {
@@ -128,13 +154,12 @@ async fn what_is_not_built_is_refused_by_name() {
     for (name, mut command) in [
         ("mapReduce", doc! { "mapReduce": "c" }),
         ("noSuchOption", doc! { "find": "c", "noSuchOption": 1 }),
-        ("collation", doc! { "find": "c", "collation": { "locale": "fr" } }),
-        ("tailable", doc! { "find": "c", "tailable": true }),
         ("$where", doc! { "find": "c", "filter": { "$where": "true" } }),
         ("$noSuchStage", doc! { "aggregate": "c", "pipeline": [{ "$noSuchStage": {} }], "cursor": {} }),
         ("$noSuchOperator", doc! { "update": "c", "updates": [{ "q": {}, "u": { "$noSuchOperator": { "k": 1 } } }] }),
-        ("capped", doc! { "create": "d", "capped": true }),
-        ("2dsphere", doc! { "createIndexes": "c", "indexes": [{ "key": { "at": "2dsphere" }, "name": "at" }] }),
+        ("time-series", doc! { "create": "d", "timeseries": { "timeField": "at" } }),
+        ("queryable encryption", doc! { "create": "d", "encryptedFields": { "fields": [] } }),
+        ("transactions", doc! { "find": "c", "autocommit": false }),
     ] {
         command.insert("$db", DATABASE);
         let reply = connection.run(&command).await;

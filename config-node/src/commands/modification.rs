@@ -63,8 +63,7 @@ fn modify_options(spec: &mut CollectionSpec, changes: CollectionChanges) -> Resu
 impl Handle<ConvertToCapped> for Node {
     async fn handle(self: &Arc<Self>, ConvertToCapped { namespace, cap }: ConvertToCapped) -> Result<()> {
         let held = self.locks.claim(&namespace, Claim::Collection).await;
-        let missing = || error!(NamespaceNotFound, "there is no collection {namespace}");
-        let collection = self.catalog().collections.get(&namespace).cloned().ok_or_else(missing)?;
+        let collection = self.catalog().existing(&namespace)?.clone();
         if collection.spec.is_sharded() {
             bail!(IllegalOperation, "{namespace} is sharded, so it cannot be capped");
         }

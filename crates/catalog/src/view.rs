@@ -11,7 +11,7 @@ use shardine_wire::{Doc, Result, bail, field, fields, items};
 
 use crate::Namespace;
 
-// MongoDB's limits. The depth counts the collection at the bottom.
+// MongoDB's limits.
 const DEPTH_MAX: usize = 20;
 const PIPELINE_BYTES_MAX: usize = 16_000_000;
 
@@ -81,7 +81,7 @@ fn measure(
     path: &mut Vec<Namespace>,
     measured: &mut BTreeMap<Namespace, (usize, usize)>,
 ) -> Result<(usize, usize)> {
-    let Some(view) = views.get(name) else { return Ok((1, 0)) };
+    let Some(view) = views.get(name) else { return Ok((0, 0)) };
     if let Some(known) = measured.get(name) {
         return Ok(*known);
     }

@@ -93,7 +93,8 @@ impl Write {
         let after = self.update.as_ref().map(|update| update.apply(before, &self.criteria.filter)).transpose()?;
         let is_changed = after.as_ref().is_none_or(|after| after.as_bytes() != before.as_bytes());
         let image = self.image(Some(before), after.as_deref());
-        let written = Written { matched: 1, modified: is_changed.into(), upserted: None, image };
+        let is_modified = is_changed || self.update.as_ref().is_some_and(Update::always_counts);
+        let written = Written { matched: 1, modified: is_modified.into(), upserted: None, image };
         if is_changed {
             after.iter().try_for_each(|after| self.check_valid(collection, Some(before), after))?;
             let position =

@@ -9,7 +9,7 @@ use super::{config, uuid};
 use crate::router::Router;
 use crate::router::arguments::Arguments;
 
-/// The entries of `listCollections`.
+/// The entries of `listCollections`. Each begins with its name and its type.
 pub async fn entries(router: &Router, database: &str) -> Result<Vec<Doc>> {
     if database == "config" {
         return Ok(config::COLLECTIONS.iter().map(|name| made_up(name).into()).collect());

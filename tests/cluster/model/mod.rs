@@ -4,7 +4,7 @@
 mod plain;
 mod reads;
 mod shuffle;
-mod stale;
+pub mod stale;
 mod writes;
 
 use std::cell::Cell;

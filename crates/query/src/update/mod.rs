@@ -49,6 +49,12 @@ impl Update {
         matches!(self.0, Form::Replacement(_))
     }
 
+    /// MongoDB compares a replacement with the old document before it adds the `_id`, and so counts one that does not
+    /// begin with that as a modification.
+    pub fn always_counts(&self) -> bool {
+        matches!(&self.0, Form::Replacement(new) if fields(new).next().is_none_or(|(name, _)| name != "_id"))
+    }
+
     /// What `document`, which matches `filter`, becomes. The result has passed [`check_storable`].
     pub fn apply(&self, document: &RawDocument, filter: &Filter) -> Result<RawDocumentBuf> {
         let updated = self.rewrite(document, Some(filter))?;

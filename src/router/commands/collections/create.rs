@@ -52,7 +52,7 @@ pub async fn create(mut call: Call<'_>) -> Reply {
 fn take_options(arguments: &mut Arguments) -> Result<CollectionOptions> {
     let (is_capped, bytes) = (arguments.flag("capped")?, take_cap_bytes(arguments, "size")?);
     let (documents, seconds) = (take_cap_documents(arguments, "max")?, arguments.integer("expireAfterSeconds")?);
-    let clustered = arguments.take("clusteredIndex").filter(|given| *given != RawBsonRef::Null);
+    let clustered = arguments.take("clusteredIndex");
     match clustered {
         Some(_) if is_capped => bail!(6049200, "a capped collection cannot be clustered"),
         Some(RawBsonRef::Document(_)) if documents.is_some() => bail!(6049204, "a clustered collection takes no max"),

@@ -1,9 +1,9 @@
 //! `listCollections`.
 
-use bson::rawdoc;
+use bson::raw::RawDocumentBuf;
 use shardine_catalog::check_database_name;
-use shardine_query::{Context, Pipeline};
-use shardine_wire::{Doc, Result};
+use shardine_query::{Context, Filter, Pipeline};
+use shardine_wire::{Result, fields};
 
 use crate::router::arguments::Arguments;
 use crate::router::call::Call;
@@ -25,9 +25,17 @@ pub async fn list_collections(mut call: Call<'_>) -> Reply {
     arguments.strict_flag("authorizedCollections")?;
     arguments.finish_refusing(&["rawData"])?;
 
-    let entries = listing::entries(call.router, database).await?;
-    let mut stages = Vec::from_iter(is_brief.then(|| Doc::from(rawdoc! { "$project": { "name": 1, "type": 1 } })));
-    stages.push(rawdoc! { "$match": &filter }.into());
-    let cursor = Cursor::over(entries, Pipeline::new(&stages, &Context::default())?)?;
+    let context = Context::default();
+    let (filter, mut entries) = (Filter::parse(&filter, &context)?, Vec::new());
+    filter.check_self_contained()?;
+    for mut entry in listing::entries(call.router, database).await? {
+        if is_brief {
+            entry = fields(&entry).take(2).collect::<RawDocumentBuf>().into();
+        }
+        if filter.matches(&entry)? {
+            entries.push(entry);
+        }
+    }
+    let cursor = Cursor::over(entries, Pipeline::new(&[], &context)?)?;
     call.router.cursors.open(&format!("{database}.$cmd.listCollections"), cursor, options, &call.common).await
 }
