@@ -51,7 +51,7 @@ pub enum Replaces {
     Uuid([u8; 16]),
 }
 
-/// `collMod`, which makes all of its changes or none. The reply says what became of the index.
+/// `collMod`, which checks everything, then changes the index, then the rest. The reply is about the index.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ModifyCollection {
     pub namespace: Namespace,

@@ -12,7 +12,7 @@ use shardine_replica::Origin;
 use shardine_wire::{Doc, Result};
 
 use super::capped::evict;
-use super::validation::check_valid;
+use super::validation::{DetailBudget, check_valid};
 use crate::shard::{STEP_BYTES, STEP_DOCUMENTS, Shard};
 use crate::store::{Collection, Placed, Store, layout};
 
@@ -33,7 +33,7 @@ impl Handle<Recall> for Shard {
 impl Handle<Insert> for Shard {
     async fn handle(self: &Arc<Self>, request: Insert) -> Result<Vec<Failure>> {
         let mut pending = request.numbers.iter().copied().zip(request.documents.clone()).peekable();
-        let (mut failures, mut is_over_cap) = (Vec::new(), false);
+        let (mut failures, mut budget, mut is_over_cap) = (Vec::new(), DetailBudget::default(), false);
         let _admitted = self.tenure.admit_write()?;
         loop {
             let room = self.tenure.wait_for_room().await;
@@ -43,7 +43,7 @@ impl Handle<Insert> for Shard {
                     _ => None,
                 };
                 store.reservations.exempt(used);
-                is_over_cap |= insert_some(store, &request, &room, &mut pending, &mut failures);
+                is_over_cap |= insert_some(store, &request, &room, &mut pending, &mut failures, &mut budget);
                 store.reservations.exempt(None);
                 let is_last = pending.peek().is_none() || request.ordered && !failures.is_empty();
                 if let Some(token) = used.filter(|_| is_last) {
@@ -70,6 +70,7 @@ fn insert_some(
     room: &Result<()>,
     pending: &mut impl Iterator<Item = (u32, Doc)>,
     failures: &mut Vec<Failure>,
+    budget: &mut DetailBudget,
 ) -> bool {
     let mut collection = store.collections.get(request.collection);
     if let Some((retry, attempt)) = request.retry.zip(request.attempt) {
@@ -102,7 +103,7 @@ fn insert_some(
             }
             Ok(())
         };
-        failures.extend(insert().err().map(|error| Failure { number, error }));
+        failures.extend(insert().err().map(|error| Failure { number, error: budget.admit(error) }));
         bytes += document.size();
         if bytes >= STEP_BYTES || request.ordered && !failures.is_empty() {
             break;

@@ -14,7 +14,7 @@ use shardine_wire::link::Caller;
 use shardine_wire::{Doc, Error, Result, bail, field};
 
 use super::capped::evict;
-use super::validation::check_valid;
+use super::validation::{DetailBudget, check_valid};
 use crate::read::Criteria;
 use crate::shard::{Deadline, STEP_DOCUMENTS, Shard};
 use crate::store::{Collection, Existing, Placed, Store, layout};
@@ -22,7 +22,7 @@ use crate::store::{Collection, Existing, Placed, Store, layout};
 impl Handle<Modify> for Shard {
     async fn handle(self: &Arc<Self>, request: Modify) -> Result<Vec<Outcome>> {
         let (_admitted, deadline) = (self.tenure.admit_write()?, Deadline::after(request.time_limit));
-        let mut outcomes = Vec::with_capacity(request.statements.len());
+        let (mut outcomes, mut budget) = (Vec::with_capacity(request.statements.len()), DetailBudget::default());
         for (scope, statement) in request.statements {
             if outcomes.len() % STEP_DOCUMENTS == STEP_DOCUMENTS - 1 {
                 tokio::task::yield_now().await;
@@ -38,7 +38,7 @@ impl Handle<Modify> for Shard {
                     self.modify_one(&write).await.map(|written| outcome.written = written)
                 }
             };
-            outcome.error = run.await.err();
+            outcome.error = run.await.err().map(|error| budget.admit(error));
             if outcome.written.upserted.is_some()
                 && self.collections.get(id).is_ok_and(|collection| collection.spec.options.cap.is_some())
             {

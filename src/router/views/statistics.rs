@@ -64,6 +64,7 @@ pub async fn collection_stage(router: &Router, namespace: &Namespace, mut option
     let (cluster, mut shards) = (&census.catalog.cluster, census.shards_with(|_| true));
     if shards.is_empty() {
         let primary = cluster.databases.get(namespace.database()).map(|database| database.primary);
+        let primary = primary.or(cluster.shards.keys().next().copied());
         shards.extend(primary.and_then(|id| Some((id, cluster.shards.get(&id)?))));
     }
     let mut documents = Vec::new();

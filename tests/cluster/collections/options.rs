@@ -135,3 +135,14 @@ async fn listed_options_create_the_same_collection() {
         assert_eq!(code(&cluster, doc! { "create": name }).await, 48, "{entry}");
     }
 }
+
+#[tokio::test]
+async fn a_batch_of_invalid_documents_has_a_reply_of_bounded_size() {
+    let cluster = Cluster::start(1).await;
+    cluster.run(doc! { "create": "c", "validator": { "k": "x".repeat(500_000) } }).await;
+    let refused =
+        reply(&cluster, DATABASE, doc! { "insert": "c", "documents": numbered(0..500, 0), "ordered": false }).await;
+    let errors = documents_in(&refused, "writeErrors");
+    assert_eq!(errors.iter().filter(|error| integer(error, "code") == 121).count(), 500);
+    assert!(errors[0].contains_key("errInfo") && !errors[499].contains_key("errInfo"));
+}

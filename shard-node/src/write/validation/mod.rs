@@ -8,11 +8,32 @@ use bson::raw::{CStr, RawArrayBuf, RawBsonRef, RawDocument, RawDocumentBuf, cstr
 use bson::rawdoc;
 use shardine_catalog::{CollectionSpec, ValidationAction, ValidationLevel};
 use shardine_query::{Context, Filter, array_as_document, display, lookup, type_name};
-use shardine_wire::{Result, error, field, fields, items};
+use shardine_wire::{Code, Doc, Error, Result, error, field, fields, items};
 
-/// These bound an explanation's work and its size. What is beyond them is left out.
-const TRIALS_MAX: usize = 2000;
+/// These bound an explanation's work, which is done under the store's lock, and its size. The rest is left out.
+const TRIED_BYTES_MAX: usize = 8 << 20;
+const TRIAL_BYTES_MIN: usize = 4096;
 const QUOTED_BYTES_MAX: usize = 1 << 20;
+
+/// The details of one request's errors, beyond which a router has no room for them in its reply.
+const DETAIL_BYTES_MAX: usize = 1 << 20;
+
+/// An explanation may be far larger than its document, so a batch keeps only the first ones.
+#[derive(Default)]
+pub struct DetailBudget(usize);
+
+impl DetailBudget {
+    pub fn admit(&mut self, error: Error) -> Error {
+        if error.code() != Code::DocumentValidationFailure {
+            return error;
+        }
+        if self.0 > DETAIL_BYTES_MAX {
+            return Error::new(error.code(), error.message());
+        }
+        self.0 += error.details().map_or(0, Doc::size);
+        error
+    }
+}
 
 /// `before` is the document that `after` replaces.
 #[inline]
@@ -39,7 +60,7 @@ fn reject(spec: &CollectionSpec, validator: &RawDocument, document: &RawDocument
     if action == ValidationAction::Warn {
         return Ok(());
     }
-    let mut explainer = Explainer { context: Context::with_collation(spec.collation.clone()), trials: 0, quoted: 0 };
+    let mut explainer = Explainer { context: Context::with_collation(spec.collation.clone()), tried: 0, quoted: 0 };
     let mut information = RawDocumentBuf::new();
     explainer.quote(&mut information, cstr!("failingDocumentId"), id);
     information.append(cstr!("details"), explainer.filter(validator, document));
@@ -50,7 +71,7 @@ fn reject(spec: &CollectionSpec, validator: &RawDocument, document: &RawDocument
 
 struct Explainer {
     context: Context,
-    trials: usize,
+    tried: usize,
     quoted: usize,
 }
 
@@ -60,9 +81,15 @@ fn single<'a>(name: &CStr, value: impl Into<RawBsonRef<'a>>) -> RawDocumentBuf {
 
 impl Explainer {
     fn fails(&mut self, filter: &RawDocument, document: &RawDocument) -> bool {
-        self.trials += 1;
-        let matches = || Filter::parse(filter, &self.context)?.matches(document);
-        self.trials <= TRIALS_MAX && !matches().unwrap_or(false)
+        if !self.may_try() {
+            return false;
+        }
+        self.tried += (filter.as_bytes().len() + document.as_bytes().len()).max(TRIAL_BYTES_MIN);
+        !Filter::parse(filter, &self.context).and_then(|filter| filter.matches(document)).unwrap_or(false)
+    }
+
+    fn may_try(&self) -> bool {
+        self.tried < TRIED_BYTES_MAX
     }
 
     fn quote<'a>(&mut self, details: &mut RawDocumentBuf, name: &CStr, value: impl Into<RawBsonRef<'a>>) {

@@ -14,7 +14,11 @@ impl Explainer {
     }
 
     fn fails_schema(&mut self, schema: &RawDocument, value: RawBsonRef) -> bool {
-        self.fails(&rawdoc! { "$jsonSchema": { "properties": single(cstr!("v"), schema) } }, &single(cstr!("v"), value))
+        self.may_try()
+            && self.fails(
+                &rawdoc! { "$jsonSchema": { "properties": single(cstr!("v"), schema) } },
+                &single(cstr!("v"), value),
+            )
     }
 
     /// The details of each keyword that `value` fails.
