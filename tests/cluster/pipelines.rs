@@ -1,8 +1,10 @@
-//! Stages that read or write other collections, and results too large for memory, with every side sharded.
+//! Stages that read or write other collections, results too large for memory, and tailable cursors.
 
 use bson::{Document, doc};
+use futures_util::TryStreamExt;
+use mongodb::options::CursorType;
 
-use crate::harness::{Cluster, DATABASE, Router, assert_same, code_name, integer, numbered};
+use crate::harness::{Cluster, DATABASE, Router, assert_same, bounded, code_name, integer, namespace, numbered};
 
 fn aggregation(collection: &str, stages: &[Document]) -> Document {
     doc! { "aggregate": collection, "pipeline": stages, "cursor": {} }
@@ -101,4 +103,23 @@ async fn the_longest_chain_of_remote_stages_runs() {
     let mut stages = vec![doc! { "$unionWith": "one" }; 999];
     stages.push(doc! { "$count": "n" });
     assert_eq!(cluster.read(aggregation("one", &stages)).await, [doc! { "n": 1000 }]);
+}
+
+#[tokio::test]
+async fn a_tailable_cursor_follows_a_move_and_says_when_it_has_fallen_behind() {
+    let cluster = Cluster::start(2).await;
+    cluster.run(doc! { "create": "log", "capped": true, "size": 1 << 20, "max": 5 }).await;
+    cluster.insert("log", &numbered(0..3, 0)).await;
+    let (log, even) = (cluster.collection("log"), doc! { "k": { "$mod": [2, 0] } });
+    let mut cursor = log.find(even).cursor_type(CursorType::TailableAwait).await.unwrap();
+    let mut next = async || bounded("a document", cursor.try_next()).await.map(|found| integer(&found.unwrap(), "_id"));
+    assert_eq!((next().await.unwrap(), next().await.unwrap()), (0, 2));
+
+    let other = if cluster.primary().await == "shard0" { "shard1" } else { "shard0" };
+    cluster.admin(doc! { "moveCollection": namespace("log"), "toShard": other }).await;
+    cluster.insert("log", &numbered(3..5, 0)).await;
+    assert_eq!(next().await.unwrap(), 4);
+
+    cluster.insert("log", &numbered(5..20, 0)).await;
+    assert_eq!(code_name(&next().await.unwrap_err()), "CappedPositionLost");
 }

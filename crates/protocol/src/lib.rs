@@ -8,6 +8,7 @@ pub mod collections;
 pub mod control;
 mod links;
 pub mod read;
+pub mod tail;
 pub mod write;
 
 use std::sync::Arc;
@@ -69,6 +70,7 @@ requests! {
     /// Decodes a request to a shard's leader, and encodes its answer.
     answer_as_shard {
         1: read::Query => read::Batch,
+        9: tail::Tail => tail::Tailed,
         4: read::Explain => Doc,
         5: read::Measure => read::Measurements,
         10: write::Insert => Vec<write::Failure>,

@@ -8,6 +8,7 @@ mod plan;
 mod query;
 mod selector;
 mod source;
+mod tail;
 
 pub use criteria::Criteria;
 pub use held::HeldResults;

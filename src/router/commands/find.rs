@@ -19,23 +19,56 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
         (sort, hint) = (None, Some(natural));
     }
     let (skip, limit) = (arguments.count("skip")?.unwrap_or(0), arguments.count("limit")?);
-    let is_single_batch = arguments.flag("singleBatch")?;
+    let is_single_batch = arguments.strict_flag("singleBatch")?;
     let batch_size = arguments.count("batchSize")?.or(limit.filter(|limit| is_single_batch && *limit > 0));
-    let has_timeout = !arguments.flag("noCursorTimeout")?;
-    let consistency =
-        Consistency { allows_partial: arguments.flag("allowPartialResults")?, ..call.common.consistency.clone() };
+    let has_timeout = !arguments.strict_flag("noCursorTimeout")?;
+    let consistency = Consistency {
+        allows_partial: arguments.strict_flag("allowPartialResults")?,
+        ..call.common.consistency.clone()
+    };
     arguments.allow(&["oplogReplay"]);
     let mut context = arguments.query_context(true)?;
     context.forbids_disk = arguments.strict_boolean("allowDiskUse")? == Some(false);
-    arguments.finish_refusing(&["returnKey", "showRecordId", "tailable", "awaitData", "rawData"])?;
-    let plan = SplitPipeline::find(filter, sort, projection, skip, limit, &mut context)?;
-    let read = Read::new(namespace, plan, hint, context, consistency);
-    Ok((read, CursorOptions { is_single_batch, has_timeout, ..CursorOptions::with_batch_size(batch_size) }))
+    let (is_tailable, awaits_data) = (arguments.strict_flag("tailable")?, arguments.strict_flag("awaitData")?);
+    let (returns_key, shows_record_id) = (arguments.strict_flag("returnKey")?, arguments.strict_flag("showRecordId")?);
+    arguments.finish()?;
+    if awaits_data && !is_tailable {
+        bail!(FailedToParse, "awaitData is for a tailable cursor");
+    }
+    let is_backward =
+        field(call.body, "sort").and_then(|sort| as_i64(field(sort.as_document()?, "$natural")?)) == Some(-1);
+    if is_tailable && (is_single_batch || is_backward || sort.as_ref().is_some_and(|sort| !sort.is_empty())) {
+        bail!(
+            BadValue,
+            "a tailable cursor goes on in the order of the inserts: it takes no other sort, or singleBatch"
+        );
+    }
+    let mut plan = SplitPipeline::find(filter, sort, projection, skip, limit, &mut context)?;
+    if returns_key {
+        plan = plan
+            .showing(rawdoc! { "$replaceWith": { "$ifNull": [{ "$meta": "indexKey" }, {}] } }.into(), &mut context)?;
+    }
+    if shows_record_id {
+        let with_id =
+            rawdoc! { "field": { "$literal": "$recordId" }, "input": "$$ROOT", "value": { "$meta": "recordId" } };
+        plan = plan.showing(rawdoc! { "$replaceWith": { "$setField": with_id } }.into(), &mut context)?;
+    }
+    let options = CursorOptions {
+        is_single_batch,
+        has_timeout,
+        is_tailable,
+        awaits_data,
+        ..CursorOptions::with_batch_size(batch_size)
+    };
+    Ok((Read::new(namespace, plan, hint, context, consistency), options))
 }
 
 pub async fn find(mut call: Call<'_>) -> Reply {
     let (read, options) = parse_find(&mut call)?;
-    let cursor = read.open(call.router, options.first_batch, call.common.deadline, None).await?;
+    let cursor = match options.is_tailable {
+        true => Box::pin(read.clone().tail(call.router)).await?,
+        false => read.open(call.router, options.first_batch, call.common.deadline, None).await?,
+    };
     call.router.cursors.open(read.namespace.as_str(), cursor, options, &call.common).await
 }
 

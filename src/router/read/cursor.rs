@@ -20,6 +20,8 @@ pub struct Cursor {
     /// `None` once everything is in `ready`.
     source: Option<Box<Source>>,
     was_partial: bool,
+    /// Having no next document does not end it.
+    is_tailing: bool,
 }
 
 struct Source {
@@ -49,6 +51,10 @@ pub(super) trait Producer: Send {
 impl Cursor {
     pub(super) fn new(input: Input, pipeline: Pipeline) -> Cursor {
         Cursor { source: Some(Box::new(Source { input, pipeline, swallowed: 0 })), ..Cursor::default() }
+    }
+
+    pub(super) fn tailing(self) -> Cursor {
+        Cursor { is_tailing: true, ..self }
     }
 
     /// What `pipeline` makes of documents that are already here.
@@ -86,6 +92,9 @@ impl Cursor {
                 Box::pin(self.work_aside(|source, ready| source.pump(u64::MAX, ready))).await?;
             } else {
                 Box::pin(source.input.refill(wanted, source.pipeline.is_empty(), deadline)).await?;
+                if self.is_tailing && !source.input.has_next() {
+                    return Ok(None);
+                }
             }
         }
     }

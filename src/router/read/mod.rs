@@ -5,6 +5,7 @@ mod cursors;
 mod gather;
 mod hint;
 mod stages;
+mod tail;
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -26,6 +26,9 @@ struct Case {
     is_ordered: bool,
     /// Of equal numbers, such as 1 and 1.0, a group may keep any.
     ignores_number_types: bool,
+    /// MongoDB keeps the place of a field that one stage removes and a later one sets, unless it has sent the document
+    /// to another process in between.
+    ignores_field_order: bool,
 }
 
 /// A collection that takes every command.
@@ -39,7 +42,7 @@ type Answer = Result<Vec<String>, String>;
 
 impl Case {
     fn of(command: Document) -> Case {
-        Case { command, is_ordered: false, ignores_number_types: false }
+        Case { command, is_ordered: false, ignores_number_types: false, ignores_field_order: false }
     }
 
     fn random(generator: &mut Generator) -> Case {
@@ -89,9 +92,14 @@ impl Case {
             false => format!("{kind}({number:.13e})"),
         };
         match value {
+            // MongoDB's `$lookup` wraps a MinKey or a MaxKey at the top of a local document.
+            Bson::Document(fields) if let Some(key @ (Bson::MinKey | Bson::MaxKey)) = fields.get("") => key.to_string(),
             Bson::Document(fields) => {
-                let fields: Vec<_> =
+                let mut fields: Vec<_> =
                     fields.iter().map(|(name, value)| format!("{name}: {}", self.describe(value))).collect();
+                if self.ignores_field_order {
+                    fields.sort();
+                }
                 format!("{{{}}}", fields.join(", "))
             }
             Bson::Array(items) => {
@@ -191,7 +199,9 @@ async fn subjects(cluster: &Cluster) -> Vec<Subject> {
     let own = ["plain", "indexed", "ranged", "hashed"].map(|name| Subject { router: Router::clone(cluster), name });
     let mut subjects = Vec::from(own);
     if let Ok(address) = std::env::var("SHARDINE_TEST_REFERENCE") {
-        subjects.push(Subject { router: Router::connect(&address).await, name: "shardine_differential" });
+        // Runs with different seeds can share one MongoDB.
+        let name = format!("shardine_differential_{}", setting("SHARDINE_TEST_SEED").unwrap_or_default()).leak();
+        subjects.push(Subject { router: Router::connect(&address).await, name });
     }
     subjects
 }

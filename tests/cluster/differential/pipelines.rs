@@ -20,8 +20,11 @@ impl Generator<'_> {
             8 => [doc! { "$sort": self.total_order() }, self.group(true)].into(),
             _ => vec![self.group(false)],
         });
+        let reshapes =
+            |stage: &&Document| ["$set", "$unset", "$project", "$unwind"].iter().any(|name| stage.contains_key(name));
+        let ignores_field_order = stages.iter().filter(reshapes).count() > 1;
         let command = doc! { "aggregate": ITSELF, "pipeline": stages, "cursor": { "batchSize": self.below(40) } };
-        Case { is_ordered: ending == 2, ignores_number_types: ending >= 5, ..Case::of(command) }
+        Case { is_ordered: ending == 2, ignores_number_types: ending >= 5, ignores_field_order, command }
     }
 
     /// Stages that keep `_id` unique, and `n`, `s` and `t` of their types.
