@@ -32,7 +32,7 @@ impl Handle<CreateIndexes> for Node {
         let is_new = existing.is_none();
         let spec = existing.unwrap_or_else(|| self.new_spec(namespace));
         if missing(&spec)?.is_empty() && !is_new {
-            let count = spec.indexes.len() as u32;
+            let count = counted(&spec);
             return Ok(IndexCounts { before: count, after: count, created_collection: false });
         }
 
@@ -40,7 +40,7 @@ impl Handle<CreateIndexes> for Node {
         let created_collection = self.ensure_collection(&held).await?;
         let collection = self.catalog().existing(namespace)?.clone();
         let indexes = missing(&collection.spec)?;
-        let before = collection.spec.indexes.len() as u32;
+        let before = counted(&collection.spec);
         let counts = IndexCounts { before, after: before + indexes.len() as u32, created_collection };
         if !indexes.is_empty() {
             let all = [&collection.spec.indexes[..], &indexes].concat();
@@ -115,6 +115,11 @@ impl Node {
     }
 }
 
+/// As in MongoDB, a clustered index is not counted.
+fn counted(spec: &CollectionSpec) -> u32 {
+    spec.indexes.len() as u32 - u32::from(spec.options.clustering.is_some())
+}
+
 fn only_one(chosen: &[Index]) -> Result<&Index> {
     match chosen {
         [index] => Ok(index),
@@ -168,11 +173,8 @@ impl Handle<DropIndexes> for Node {
         let held = self.locks.claim(&namespace, Claim::Collection).await;
         let collection = self.catalog().existing(&namespace)?.clone();
         let kept = kept_after(&collection, &which)?;
-        let counts = IndexCounts {
-            before: collection.spec.indexes.len() as u32,
-            after: kept.len() as u32,
-            created_collection: false,
-        };
+        let (before, dropped) = (counted(&collection.spec), collection.spec.indexes.len() - kept.len());
+        let counts = IndexCounts { before, after: before - dropped as u32, created_collection: false };
         self.set_indexes(&held, &collection, kept, Vec::new()).await?;
         Ok(counts)
     }
@@ -189,12 +191,9 @@ fn kept_after(collection: &Collection, which: &WhichIndexes) -> Result<Vec<Index
     if dropped.iter().any(Index::is_primary) {
         bail!(InvalidOptions, "the _id index cannot be dropped");
     }
-    match which {
-        WhichIndexes::WithKey(_) => _ = only_one(&dropped)?,
-        WhichIndexes::Named(names) if names.len() > dropped.len() => {
-            bail!(IndexNotFound, "index not found with name {names:?}")
-        }
-        _ => {}
+    // As through mongos, dropping an index that is not there succeeds.
+    if matches!(which, WhichIndexes::WithKey(_)) && !dropped.is_empty() {
+        only_one(&dropped)?;
     }
     let serves_key = |index: &&Index| index.serves_shard_key(key, collection.unique_key);
     if let Some(last) = dropped

@@ -2,7 +2,7 @@
 
 use bson::raw::{CString, RawArrayBuf, RawBsonRef, RawDocumentBuf};
 use bson::{DateTime, Timestamp, rawdoc};
-use shardine_query::{Filter, IndexKeys, KeyPattern, Update, check_storable, lookup, prepare_insert};
+use shardine_query::{Filter, IndexKeys, Indexer, KeyPattern, Update, check_storable, lookup, prepare_insert};
 use shardine_wire::{Code, MAX_STORED_DEPTH, Result, fields};
 
 fn apply(update: RawDocumentBuf, document: RawDocumentBuf) -> Result<RawDocumentBuf> {
@@ -72,33 +72,24 @@ fn the_current_time_is_filled_in() {
 
 #[test]
 fn what_is_not_supported_is_refused_by_name() {
-    let refusals = [
-        (rawdoc! {"$where": "true"}, "$where"),
-        (rawdoc! {"$or": [{"$text": {"$search": "a"}}]}, "$text"),
-        (rawdoc! {"a": {"$elemMatch": {"$jsonSchema": {}}}}, "$jsonSchema"),
-        (rawdoc! {"a": {"$near": [0, 0]}}, "$near"),
-        (single(path("0", 17), 1.into()), "numbers in the path"),
-    ];
+    let refusals = [(rawdoc! {"$where": "true"}, "$where"), (single(path("0", 17), 1.into()), "numbers in the path")];
     for (filter, name) in refusals {
         let error = Filter::parse(&filter, &Default::default()).unwrap_err();
         assert!(error.code() == Code::NotImplemented && error.message().contains(name), "{error}");
-    }
-    for pattern in [rawdoc! {"a": "text"}, rawdoc! {"a": "2dsphere"}, rawdoc! {"a.$**": 1}] {
-        assert_eq!(KeyPattern::parse(&pattern).unwrap_err().code(), Code::NotImplemented);
     }
 }
 
 #[test]
 fn an_index_takes_one_array_and_a_hashed_index_none() {
-    let pattern = KeyPattern::parse(&rawdoc! {"a": 1, "b": -1}).unwrap();
-    let (document, mut keys) = (rawdoc! {"b": [1, 2, 1.0]}, IndexKeys::default());
-    pattern.index_keys(&document, &mut keys).unwrap();
-    let values: Vec<_> = keys.iter().map(|key| pattern.key_values(&document, key)).collect();
+    let indexer = |key: RawDocumentBuf| Indexer::new(KeyPattern::parse(&key).unwrap(), &rawdoc! {}).unwrap();
+    let (compound, document, mut keys) =
+        (indexer(rawdoc! {"a": 1, "b": -1}), rawdoc! {"b": [1, 2, 1.0]}, IndexKeys::default());
+    compound.keys(&document, &mut keys).unwrap();
+    let values: Vec<_> = keys.iter().map(|key| compound.key_values(&document, |own| own == key)).collect();
     assert_eq!(values, [rawdoc! {"a": null, "b": 2}, rawdoc! {"a": null, "b": 1}]);
-    assert_eq!(keys.multikey(), 0b10);
+    assert_eq!(keys.shape.multikey, 0b10);
 
-    let parallel = pattern.index_keys(&rawdoc! {"a": [1], "b": [1]}, &mut keys);
+    let parallel = compound.keys(&rawdoc! {"a": [1], "b": [1]}, &mut keys);
     assert_eq!(parallel.unwrap_err().code(), Code::CannotIndexParallelArrays);
-    let hashed = KeyPattern::parse(&rawdoc! {"b": "hashed"}).unwrap();
-    assert_eq!(hashed.index_keys(&document, &mut keys).unwrap_err().code(), Code(16766));
+    assert_eq!(indexer(rawdoc! {"b": "hashed"}).keys(&document, &mut keys).unwrap_err().code(), Code(16766));
 }

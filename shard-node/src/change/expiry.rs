@@ -36,7 +36,12 @@ impl Shard {
         loop {
             let mut has_more = false;
             for collection in self.collections.all() {
-                for index in collection.spec.indexes.iter().filter(|index| index.expire_after_seconds.is_some()) {
+                for index in collection
+                    .spec
+                    .indexes
+                    .iter()
+                    .filter(|index| index.expire_after_seconds.is_some() && index.pattern.is_plain())
+                {
                     match self.expire_some(collection.spec.id, index).await {
                         Ok(is_done) => has_more |= !is_done,
                         Err(error) => {

@@ -10,7 +10,7 @@ use shardine_replica::blocking;
 use shardine_wire::{ClusterTime, Result};
 
 use crate::shard::Shard;
-use crate::store::{Store, layout};
+use crate::store::{IndexTable, Store, layout};
 
 impl Handle<Settle> for Shard {
     async fn handle(self: &Arc<Self>, Settle { change, addressee, collection: id, share }: Settle) -> Result<()> {
@@ -93,7 +93,7 @@ fn adopt(store: &mut Store, share: Share, mut measured: Measured) -> Result<()> 
     }
     for stored in &mut collection.indexes {
         if let Some(changed) = share.spec.index(stored.index.id).filter(|index| **index != stored.index) {
-            Arc::make_mut(stored).index = changed.clone();
+            *stored = Arc::new(IndexTable { index: changed.clone(), usage: Arc::default(), ..**stored });
         }
     }
     (collection.spec, collection.version, collection.fenced) = (share.spec, share.version, None);

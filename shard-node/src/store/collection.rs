@@ -106,7 +106,7 @@ impl Collection {
         index.is_served_by_records(&self.spec.key)
     }
 
-    pub fn usable_indexes(&self) -> impl Iterator<Item = &Arc<IndexTable>> {
+    pub fn usable_indexes(&self) -> impl Iterator<Item = &Arc<IndexTable>> + Clone {
         self.indexes.iter().filter(|stored| self.spec.index(stored.index.id).is_some())
     }
 }

@@ -105,6 +105,7 @@ impl Index {
     fn agrees(&self, other: &Index, option: &str) -> bool {
         let [ours, theirs] = [self, other].map(|index| lookup(&index.definition, option).unwrap_or(false.into()));
         compare(ours, theirs).is_eq()
+            || option == "partialFilterExpression" && self.indexer.has_same_filter(&other.indexer)
     }
 
     /// Whether this index begins with the fields of `key`, kinds included, and if asked makes exactly them unique.

@@ -181,6 +181,9 @@ impl<'a> Planner<'a> {
                 Node::Path(path, Test::Exists) => self.constrain(path, scope, |field| {
                     self.passing(field, &Test::Compare(Comparison::Equal, RawBson::Null))
                 }),
+                Node::Path(path, test) if test.matches_missing() && !path.contains('.') && scope.prefix.is_empty() => {
+                    self.constrain(path, scope, |field| self.passing(field, &Test::Exists))
+                }
                 _ => self.anywhere(),
             },
             Node::Path(path, Test::ItemFields(node)) if scope.item_of.is_none() => {

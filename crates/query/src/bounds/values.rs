@@ -72,18 +72,19 @@ impl Axis<'_> {
     /// The same for a wildcard, whose keys are a path and then a value. It has none for a missing field, and for a
     /// document those of the fields within.
     pub fn passing_at(self, path: &str, test: &Test) -> Option<RangeSet> {
-        let path = Collation::SIMPLE.key_of(RawBsonRef::String(path));
-        if matches!(test, Test::Exists) {
-            let own = KeyRange { end: [&path[..], &[ABOVE_KEYS - 1]].concat(), start: path.clone() };
-            let followed_by = |byte: u8| [&path[..path.len() - 1], &[byte + 1]].concat();
-            let within = KeyRange { start: followed_by(b'.'), end: followed_by(b'.' + 1) };
-            return self.is_multikey.then(|| [own, within].into_iter().collect());
-        }
         let empty = RawDocument::from_bytes(&[5, 0, 0, 0, 0]).ok()?;
         let documents = self.between(self.at(empty.into(), false), End::above(TypeClass::Document));
         let absent = [documents, self.point(RawBsonRef::Null)].into_iter().collect();
-        let values = self.passing(test).filter(|values| !values.overlaps(&absent))?;
-        Some(super::extend(&[KeyRange::prefix(&path)], &values).into_iter().collect())
+        let path = Collation::SIMPLE.key_of(RawBsonRef::String(path));
+        if let Some(values) = self.passing(test).filter(|values| !values.overlaps(&absent)) {
+            return Some(super::extend(&[KeyRange::prefix(&path)], &values).into_iter().collect());
+        }
+        // All that is at the path or within it, where one document may have many keys.
+        let followed_by = |byte: u8| [&path[..path.len() - 1], &[byte + 1]].concat();
+        let within = KeyRange { start: followed_by(b'.'), end: followed_by(b'.' + 1) };
+        let own = KeyRange { end: [&path[..], &[ABOVE_KEYS - 1]].concat(), start: path };
+        let needs_field = !test.matches_missing() && !matches!(test, Test::Ordered(..));
+        (self.is_multikey && needs_field).then(|| [own, within].into_iter().collect())
     }
 
     /// Under another collation, the keys that equal a string are scattered.

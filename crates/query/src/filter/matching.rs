@@ -7,7 +7,7 @@ use shardine_wire::{Result, items};
 
 use super::{Comparison, Node, Test};
 use crate::Collation;
-use crate::element::{array_as_document, elements};
+use crate::element::{array_as_document, elements, with_payload};
 use crate::path::{Reached, as_index, follow, split_first};
 use crate::value::{TypeClass, as_i64, is_nan, truncate};
 
@@ -32,6 +32,7 @@ impl Node {
             (Node::Schema(schema), Subject::Document(document)) => schema.accepts_document(document),
             (Node::Text(search), Subject::Document(document)) => search.matches(document),
             (Node::Near(near), Subject::Document(document)) => Ok(near.nearest(document)?.is_some()),
+            (Node::HasAll(path, tests), Subject::Document(document)) => has_all(document, path, tests, collation),
             (Node::Sample(rate), _) => Ok(rand::random::<f64>() < *rate),
             (_, Subject::Item(_)) => unreachable!("only operators on a path test an item"),
         }
@@ -46,6 +47,17 @@ pub(super) fn any<T>(candidates: impl IntoIterator<Item = T>, mut test: impl FnM
         }
     }
     Ok(false)
+}
+
+/// Sorts an array once, rather than read it through for each value.
+fn has_all(document: &RawDocument, path: &str, equalities: &[Test], collation: &Collation) -> Result<bool> {
+    let mut sorted = Vec::new();
+    if let Reached::Array(array, None) = follow(document, path) {
+        sorted.extend(items(array));
+        sorted.sort_by(|a, b| collation.compare(*a, *b));
+    }
+    let is_an_item = |test: &Test| matches!(test, Test::Compare(_, value) if sorted.binary_search_by(|item| collation.compare(*item, value.as_raw_bson_ref())).is_ok());
+    Ok(!any(equalities, |test| Ok(!is_an_item(test) && !test.matches_path(document, path, &mut None, collation)?))?)
 }
 
 /// Whether any item passes. If so, `position` is the index of the first that does.
@@ -173,9 +185,10 @@ fn has_bits(value: RawBsonRef, positions: &[u32], all: bool, set: bool) -> bool 
         if all { agreeing.all(|agrees| agrees) } else { agreeing.any(|agrees| agrees) }
     };
     match value {
-        RawBsonRef::Binary(binary) => {
-            check(&|at| binary.bytes.get(at as usize / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1))
-        }
+        // After the length and the subtype. The old subtype's second length counts as data.
+        RawBsonRef::Binary(_) => with_payload(value, |payload| {
+            check(&|at| payload.get(5 + at as usize / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1))
+        }),
         _ => as_i64(value).is_some_and(|integer| check(&|at| integer >> at.min(63) & 1 == 1)),
     }
 }

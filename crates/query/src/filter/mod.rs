@@ -33,6 +33,8 @@ pub(crate) enum Node {
     Not(Box<Node>),
     /// Some value that the path reaches passes the test.
     Path(Box<str>, Test),
+    /// The tail of a long `$all`: each test is of a value or a pattern.
+    HasAll(Box<str>, Vec<Test>),
     /// With a condition that it implies, which only planning reads.
     Expression(Box<Expression>, Box<Node>),
     Schema(schema::Schema),
@@ -181,7 +183,7 @@ impl Filter {
         for node in self.root.nodes() {
             match node {
                 Node::And(_) | Node::Or(_) | Node::Not(_) => {}
-                Node::Path(path, _) => visit(Some(path)),
+                Node::Path(path, _) | Node::HasAll(path, _) => visit(Some(path)),
                 Node::Expression(expression, _) => expression.for_each_path(visit),
                 _ => visit(None),
             }

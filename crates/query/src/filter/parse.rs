@@ -15,6 +15,9 @@ use crate::{Context, Expression, Number};
 /// A number in a path is tried both as an index and as a name, so each one can double the work of a match.
 const PATH_INDEXES_MAX: usize = 16;
 
+/// Each of this many values of an `$all` is a condition of its own, which an index can serve.
+const ALL_CONDITIONS_MAX: usize = 16;
+
 const TOP_OPERATORS: [&str; 11] = [
     "$and",
     "$or",
@@ -105,7 +108,6 @@ fn top_operator(name: &str, operand: RawBsonRef, level: Level, context: &Context
         "$comment" => Ok(constant(true)),
         "$alwaysTrue" | "$alwaysFalse" if as_i64(operand) == Some(1) => Ok(constant(name == "$alwaysTrue")),
         "$alwaysTrue" | "$alwaysFalse" => bail!(FailedToParse, "{name} takes the number 1"),
-        "$jsonSchema" if level == Level::Item => bail!(224, "{name} cannot be used within $elemMatch"),
         "$expr" | "$text" | "$where" | "$sampleRate" if level == Level::Item => {
             bail!(BadValue, "{name} cannot be used within $elemMatch")
         }
@@ -279,16 +281,19 @@ fn all(path: &str, operand: RawBsonRef, context: &Context) -> Result<Node> {
     let array = array_operand("$all", operand)?;
     let Some(first) = items(array).next() else { return Ok(constant(false)) };
     let of_item_matches = item_match_of(first).is_some();
-    all_of(items(array).map(|item| {
-        let test = match item_match_of(item) {
+    let tests = items(array).map(|item| {
+        Ok(match item_match_of(item) {
             Some(operand) if of_item_matches => item_match(operand, context)?,
             _ if of_item_matches || item.as_document().is_some_and(|item| is_path_operator(first_name(item))) => {
                 bail!(BadValue, "$all takes either plain values or nothing but $elemMatch")
             }
             _ => literal(item)?,
-        };
-        Ok(Node::Path(path.into(), test))
-    }))
+        })
+    });
+    let mut tests = tests.collect::<Result<Vec<_>>>()?;
+    let is_long = tests.len() > ALL_CONDITIONS_MAX && !of_item_matches && !path.is_empty();
+    let tail = is_long.then(|| Node::HasAll(path.into(), tests.split_off(ALL_CONDITIONS_MAX)));
+    all_of(tests.into_iter().map(|test| Node::Path(path.into(), test)).chain(tail).map(Ok))
 }
 
 fn item_match(operand: RawBsonRef, context: &Context) -> Result<Test> {

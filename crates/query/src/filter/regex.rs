@@ -15,7 +15,7 @@ pub(crate) struct Regex {
 
 impl Regex {
     pub fn new(pattern: &str, options: &str) -> Result<Regex> {
-        if pattern.contains('\0') || options.contains('\0') {
+        if pattern.contains('\0') {
             bail!(BadValue, "a regular expression cannot contain a NUL byte");
         }
         let mut builder = RegexBuilder::new();

@@ -26,8 +26,8 @@ impl Arc {
 
     /// The angle to the nearest point of the arc.
     pub fn angle_to(&self, point: Vector) -> f64 {
-        if self.pole.cross(self.start).dot(point) > 0.0 && self.end.cross(self.pole).dot(point) > 0.0 {
-            self.pole.dot(point).abs().atan2(self.pole.cross(point).length())
+        if self.pole.cross(self.start).dot(point) > TOUCH / 2.0 && self.end.cross(self.pole).dot(point) > TOUCH / 2.0 {
+            point.angle(point - self.pole * self.pole.dot(point))
         } else {
             point.angle(self.start).min(point.angle(self.end))
         }
@@ -61,19 +61,34 @@ impl Arc {
         2.0 * volume.atan2((self.start + apex).dot(self.end + apex))
     }
 
-    /// Whether any two cross or begin at one point. A sweep along an axis leaves few pairs to compare.
-    pub fn any_collide(arcs: &[Arc]) -> bool {
+    /// Like [`Arc::any_pair`], with one arc from each side.
+    pub fn any_between<'a>(
+        ours: impl Iterator<Item = &'a Arc> + Clone,
+        theirs: impl Iterator<Item = &'a Arc> + Clone,
+        test: fn(&Arc, &Arc) -> bool,
+    ) -> bool {
+        let has_both = ours.clone().next().and(theirs.clone().next()).is_some();
+        let labelled = ours.map(|arc| (true, arc)).chain(theirs.map(|arc| (false, arc)));
+        has_both && Arc::any_pair(labelled, |(one, a), (other, b)| one != other && test(a, b))
+    }
+
+    /// Whether some two of the arcs, which each have a label, pass a test that only arcs that meet can pass. A sweep
+    /// along an axis leaves few pairs to try.
+    pub fn any_pair<'a, T: Copy>(
+        arcs: impl Iterator<Item = (T, &'a Arc)>,
+        mut test: impl FnMut((T, &Arc), (T, &Arc)) -> bool,
+    ) -> bool {
         // No meridian or parallel is level along this axis.
         let axis = Vector([0.48, 0.6, 0.64]);
         let extent = |arc: &Arc| {
             let (a, b, bulge) = (axis.dot(arc.start), axis.dot(arc.end), 1.0 - (arc.start + arc.end).length() / 2.0);
             (a.min(b) - bulge - TOUCH, a.max(b) + bulge + TOUCH)
         };
-        let mut swept: Vec<_> = arcs.iter().map(|arc| (extent(arc), arc)).collect();
+        let mut swept: Vec<_> = arcs.map(|labelled| (extent(labelled.1), labelled)).collect();
         swept.sort_by(|(a, _), (b, _)| a.0.total_cmp(&b.0));
-        swept.iter().enumerate().any(|(place, ((_, high), arc))| {
+        swept.iter().enumerate().any(|(place, ((_, high), first))| {
             let mut overlapping = swept[place + 1..].iter().take_while(|((low, _), _)| low <= high);
-            overlapping.any(|(_, other)| arc.start == other.start || arc.crosses(other))
+            overlapping.any(|(_, second)| test(*first, *second))
         })
     }
 }

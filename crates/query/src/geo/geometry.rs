@@ -42,24 +42,25 @@ impl Geometry {
     pub fn contains(&self, other: &Geometry) -> bool {
         let in_one = |test: &dyn Fn(&Polygon) -> bool| self.polygons.iter().any(test);
         other.points.iter().all(|point| in_one(&|polygon| polygon.has_point(*point)))
-            && other.lines.iter().all(|line| in_one(&|polygon| line.iter().all(|arc| polygon.has_arc(arc))))
+            && other.lines.iter().all(|line| in_one(&|polygon| polygon.has_line(line)))
             && other.polygons.iter().all(|inner| in_one(&|polygon| polygon.has_polygon(inner)))
     }
 
+    /// As in MongoDB, a polygon must share a stretch with a line, and an area with another polygon.
     pub fn intersects(&self, other: &Geometry) -> bool {
-        self.has_part_in(other)
-            || other.has_part_in(self)
-            || self.arcs().any(|arc| other.arcs().any(|theirs| arc.meets(theirs)))
+        self.has_point_or_line_on(other)
+            || other.has_point_or_line_on(self)
+            || Arc::any_between(self.lines.iter().flatten(), other.lines.iter().flatten(), Arc::meets)
+            || self.polygons.iter().any(|polygon| other.polygons.iter().any(|theirs| polygon.overlaps(theirs)))
     }
 
-    /// A part whose edges meet none of the other's is inside or outside as a whole, so one of its points decides.
-    fn has_part_in(&self, other: &Geometry) -> bool {
-        let first_arcs = self.lines.iter().map(|line| line.first());
-        let first_arcs = first_arcs.chain(self.polygons.iter().map(|polygon| polygon.arcs().next())).flatten();
-        self.points.iter().copied().chain(first_arcs.map(|arc| arc.start)).any(|point| {
-            other.polygons.iter().any(|polygon| polygon.has_point(point))
-                || other.points.iter().any(|theirs| theirs.distance(point) <= TOUCH)
-                || other.lines.iter().flatten().any(|arc| arc.touches(point))
-        })
+    fn has_point_or_line_on(&self, other: &Geometry) -> bool {
+        let is_on_other = |point: &Vector| {
+            other.points.iter().any(|theirs| theirs.distance(*point) <= TOUCH)
+                || other.lines.iter().flatten().any(|arc| arc.touches(*point))
+                || other.polygons.iter().any(|polygon| polygon.has_point(*point))
+        };
+        self.points.iter().any(is_on_other)
+            || self.lines.iter().any(|line| other.polygons.iter().any(|polygon| polygon.has_stretch_of(line)))
     }
 }

@@ -5,14 +5,14 @@
 //! and zeros, so the tiles within it have the numbers around its own. A point has the key of the smallest tile that
 //! holds it, and any other shape those of a few tiles that cover it.
 
-use bson::raw::{RawBsonRef, RawDocument};
+use bson::raw::{RawArray, RawBsonRef, RawDocument};
 use shardine_wire::{Result, bail, error};
 use xxhash_rust::xxh64::xxh64;
 
 use super::near::Unit;
 use super::parse::{Place, leading_pair, members, number};
 use super::vector::{Ball, Vector};
-use super::{Near, Region, for_each_value, places_in};
+use super::{Near, Region, for_each_value};
 use crate::{Collation, KeyRange, RangeSet, display, is_number};
 
 /// Begins a tile's key. No value's key begins with it.
@@ -65,19 +65,19 @@ impl Grid {
         Ok(keys)
     }
 
-    fn sphere_tiles(self, value: RawBsonRef<'_>) -> Result<Vec<(Tile, RawBsonRef<'_>)>> {
-        let mut tiles = Vec::new();
-        for place in places_in(value).filter(|_| !matches!(value, RawBsonRef::Null | RawBsonRef::Undefined)) {
-            let geometry = Place::parse(place).and_then(Place::on_sphere);
-            let geometry = geometry.map_err(|cause| error!(16755, "cannot index the place: {}", cause.message()))?;
-            match geometry.lines.is_empty() && geometry.polygons.is_empty() {
-                true => tiles.extend(geometry.points.iter().map(|point| (self.tile_at(*point), place))),
-                false => {
-                    tiles.extend(self.cover(geometry.ball(), true, STORED_TILES_MAX).iter().map(|tile| (*tile, place)))
-                }
-            }
+    /// As in MongoDB, an array here is one pair of coordinates, and not a list of places.
+    fn sphere_tiles(self, place: RawBsonRef<'_>) -> Result<Vec<(Tile, RawBsonRef<'_>)>> {
+        if matches!(place, RawBsonRef::Null | RawBsonRef::Undefined) || place.as_array().is_some_and(RawArray::is_empty)
+        {
+            return Ok(Vec::new());
         }
-        Ok(tiles)
+        let geometry = Place::parse(place).and_then(Place::on_sphere);
+        let geometry = geometry.map_err(|cause| error!(16755, "cannot index the place: {}", cause.message()))?;
+        let tiles = match geometry.lines.is_empty() && geometry.polygons.is_empty() {
+            true => geometry.points.iter().map(|point| self.tile_at(*point)).collect(),
+            false => self.cover(geometry.ball(), true, STORED_TILES_MAX),
+        };
+        Ok(tiles.into_iter().map(|tile| (tile, place)).collect())
     }
 
     fn flat_tiles(self, value: RawBsonRef<'_>) -> Result<Vec<(Tile, RawBsonRef<'_>)>> {

@@ -156,7 +156,9 @@ impl Near {
     }
 
     pub(super) fn of_angle(&self, angle: f64) -> f64 {
-        if self.unit == Unit::Meters { angle * EARTH_RADIUS_METERS } else { angle }
+        let meters = angle * EARTH_RADIUS_METERS;
+        // Radians by way of meters, which rounds as MongoDB does.
+        if self.unit == Unit::Meters { meters } else { meters / EARTH_RADIUS_METERS }
     }
 
     /// Whether some distance from `least` to `greatest` is within the search's limits.

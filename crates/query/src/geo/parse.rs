@@ -128,15 +128,11 @@ fn line(value: RawBsonRef) -> Result<Vec<Arc>> {
 }
 
 fn polygon(value: RawBsonRef, strict: bool) -> Result<Polygon> {
-    let mut rings = list(value)?.map(|ring| Ring::new(points(ring)?, strict));
-    let mut polygon = Polygon::new(rings.next().expect("the list has an item")?);
-    for hole in rings {
-        if strict {
-            bail!(BadValue, "a polygon with a strict winding cannot have holes");
-        }
-        polygon.cut(hole?)?;
+    let rings = list(value)?.map(|ring| Ring::new(points(ring)?, strict)).collect::<Result<Vec<_>>>()?;
+    if strict && rings.len() > 1 {
+        bail!(BadValue, "a polygon with a strict winding cannot have holes");
     }
-    Ok(polygon)
+    Polygon::new(rings)
 }
 
 impl Geometry {

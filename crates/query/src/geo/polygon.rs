@@ -39,9 +39,6 @@ impl Ring {
             bail!(BadValue, "a polygon's ring needs three different points");
         }
         let mut arcs = Arc::chain(&points);
-        if Arc::any_collide(&arcs) {
-            bail!(BadValue, "a polygon's ring cannot cross itself or repeat a point");
-        }
         // Close to the ring for precision, yet opposite none of its points.
         let apex = (points[0] + Vector([3e-8, 5e-8, 7e-8])).unit();
         let signed: f64 = arcs.iter().map(|arc| arc.area_with(apex)).sum();
@@ -66,31 +63,32 @@ impl Ring {
             Side::Outside
         }
     }
-
-    fn is_near(&self, other: &Ring) -> bool {
-        self.ball.center.distance(other.ball.center) <= self.ball.radius + other.ball.radius + TOUCH
-    }
 }
 
 impl Polygon {
-    pub fn new(shell: Ring) -> Polygon {
-        Polygon { rings: vec![shell] }
-    }
-
-    pub fn cut(&mut self, hole: Ring) -> Result<()> {
-        let shell = &self.rings[0];
-        let touching = hole.arcs.iter().filter(|arc| shell.side_of(arc.start) == Side::Boundary).count();
-        let holds =
-            |outer: &Ring, inner: &Ring| inner.arcs.iter().any(|arc| outer.side_of(arc.middle()) != Side::Outside);
-        let crosses = |ring: &Ring| ring.arcs.iter().any(|arc| hole.arcs.iter().any(|other| arc.crosses(other)));
-        let overlaps =
-            |other: &Ring| other.is_near(&hole) && (holds(other, &hole) || holds(&hole, other) || crosses(other));
-        let is_inside = hole.arcs.iter().all(|arc| shell.side_of(arc.middle()) == Side::Inside) && !crosses(shell);
-        if touching > 1 || !is_inside || self.rings[1..].iter().any(overlaps) {
-            bail!(BadValue, "a polygon's holes must be inside its first ring, and apart from each other");
+    pub fn new(rings: Vec<Ring>) -> Result<Polygon> {
+        // Where each hole touches the shell, which it may do at one point.
+        let mut contacts = vec![None; rings.len()];
+        let arcs = rings.iter().enumerate().flat_map(|(ring, own)| own.arcs.iter().map(move |arc| (ring, arc)));
+        let is_tangled = Arc::any_pair(arcs, |first, second| {
+            let ((outer, a), (inner, b)) = if first.0 < second.0 { (first, second) } else { (second, first) };
+            let mut touches_again = || *contacts[inner].get_or_insert(b.start) != b.start;
+            a.crosses(b)
+                || outer == inner && a.start == b.start
+                || outer != inner && (a.touches(b.middle()) || outer == 0 && a.touches(b.start) && touches_again())
+        });
+        if is_tangled {
+            bail!(BadValue, "a polygon's rings cannot cross, repeat a point or share an edge");
         }
-        self.rings.push(hole);
-        Ok(())
+        // No edges cross, so one point of a ring says where all of it is.
+        let is_in = |inner: &Ring, outer: &Ring| outer.side_of(inner.arcs[0].middle()) == Side::Inside;
+        let holes = || rings.iter().enumerate().skip(1);
+        if !holes().all(|(place, hole)| {
+            is_in(hole, &rings[0]) && holes().all(|other| other.0 == place || !is_in(hole, other.1))
+        }) {
+            bail!(BadValue, "a polygon's holes must be inside its first ring, and outside each other");
+        }
+        Ok(Polygon { rings })
     }
 
     pub fn arcs(&self) -> impl Iterator<Item = &Arc> + Clone {
@@ -117,27 +115,49 @@ impl Polygon {
         self.side_of(point) != Side::Outside
     }
 
-    pub fn has_arc(&self, arc: &Arc) -> bool {
-        !self.arc_enters(arc, Side::Outside)
+    pub fn has_line(&self, line: &[Arc]) -> bool {
+        !self.is_entered(line, |side| side == Side::Outside)
+    }
+
+    pub fn has_stretch_of(&self, line: &[Arc]) -> bool {
+        self.is_entered(line, |side| side != Side::Outside)
     }
 
     pub fn has_polygon(&self, other: &Polygon) -> bool {
         // With boundaries alone, a hole could not be told from the polygon that fills it.
-        let first = other.rings[0].arcs[0];
-        let interior = (first.middle() + first.pole * (4.0 * TOUCH)).unit();
-        self.has_point(interior)
-            && other.arcs().all(|arc| self.has_arc(arc))
-            && !self.arcs().any(|arc| other.arc_enters(arc, Side::Inside))
+        self.has_point(other.inner_point())
+            && other.rings.iter().all(|ring| self.has_line(&ring.arcs))
+            && !other.is_entered_by_edge_of(self)
     }
 
-    /// Without crossing an edge, an arc changes sides only at vertices, so one point between each two decides.
-    fn arc_enters(&self, arc: &Arc, side: Side) -> bool {
-        if self.arcs().any(|edge| edge.crosses(arc)) {
-            return true;
+    pub fn overlaps(&self, other: &Polygon) -> bool {
+        let enters =
+            |a: &Polygon, b: &Polygon| b.side_of(a.inner_point()) == Side::Inside || b.is_entered_by_edge_of(a);
+        let (a, b) = (self.rings[0].ball, other.rings[0].ball);
+        a.center.distance(b.center) <= a.radius + b.radius && (enters(self, other) || enters(other, self))
+    }
+
+    fn inner_point(&self) -> Vector {
+        let first = self.rings[0].arcs[0];
+        (first.middle() + first.pole * (4.0 * TOUCH)).unit()
+    }
+
+    fn is_entered_by_edge_of(&self, other: &Polygon) -> bool {
+        other.rings.iter().any(|ring| self.is_entered(&ring.arcs, |side| side == Side::Inside))
+    }
+
+    /// Whether a stretch of the line is on a side that `is_wanted`, as the inside or the outside must be.
+    fn is_entered(&self, line: &[Arc], is_wanted: fn(Side) -> bool) -> bool {
+        if !Arc::any_between(self.arcs(), line.iter(), Arc::meets) {
+            return is_wanted(self.side_of(line[0].start));
         }
-        let mut cuts: Vec<_> = self.arcs().map(|edge| edge.start).filter(|vertex| arc.touches(*vertex)).collect();
-        cuts.extend([arc.start, arc.end]);
-        cuts.sort_by(|a, b| a.distance(arc.start).total_cmp(&b.distance(arc.start)));
-        cuts.array_windows().any(|&[a, b]| self.side_of((a + b).unit()) == side)
+        // Without crossing an edge, an arc changes sides only at vertices, so one point between each two decides.
+        let has_wanted_part = |arc: &Arc| {
+            let mut cuts: Vec<_> = self.arcs().map(|edge| edge.start).filter(|vertex| arc.touches(*vertex)).collect();
+            cuts.extend([arc.start, arc.end]);
+            cuts.sort_by(|a, b| a.distance(arc.start).total_cmp(&b.distance(arc.start)));
+            cuts.array_windows().any(|&[a, b]| a.distance(b) > 2.0 * TOUCH && is_wanted(self.side_of((a + b).unit())))
+        };
+        Arc::any_between(self.arcs(), line.iter(), Arc::crosses) || line.iter().any(has_wanted_part)
     }
 }

@@ -103,15 +103,16 @@ fn circle(value: RawBsonRef) -> Result<(Position, f64)> {
     Ok((pair(center)?, radius.ok_or_else(|| error!(BadValue, "a radius is a number that is not negative"))?))
 }
 
-/// Whether the point is on an edge, or a ray from it crosses an odd number of them.
-fn encloses(vertices: &[Position], [x, y]: Position) -> bool {
+/// Whether a ray from the point meets an odd number of edges. As in MongoDB, vertices and edges along an axis belong to
+/// the polygon, and a slanted edge does if the polygon is on its left.
+fn encloses(vertices: &[Position], point @ [x, y]: Position) -> bool {
     let mut is_inside = false;
-    for &[[ax, ay], [bx, by]] in vertices.array_windows() {
-        let side = (bx - ax) * (y - ay) - (by - ay) * (x - ax);
-        if side == 0.0 && (ax.min(bx)..=ax.max(bx)).contains(&x) && (ay.min(by)..=ay.max(by)).contains(&y) {
+    for &[start @ [ax, ay], [bx, by]] in vertices.array_windows() {
+        let is_between = (ax.min(bx)..=ax.max(bx)).contains(&x) && (ay.min(by)..=ay.max(by)).contains(&y);
+        if point == start || is_between && (ax == bx || ay == by) {
             return true;
         }
-        is_inside ^= (ay > y) != (by > y) && (side > 0.0) == (by > ay);
+        is_inside ^= (ay < y) != (by < y) && x <= (y - ay) * (bx - ax) / (by - ay) + ax;
     }
     is_inside
 }

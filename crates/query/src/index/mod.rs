@@ -70,6 +70,14 @@ impl Indexer {
         if let Layout::Places(grid) = self.layout { grid.tiles_near(near).map(Some) } else { Ok(None) }
     }
 
+    /// Whether each is partial, by filters that follow from each other.
+    pub fn has_same_filter(&self, other: &Indexer) -> bool {
+        let both = self.membership.as_ref().zip(other.membership.as_ref());
+        both.is_some_and(|(a, b)| {
+            !a.is_sparse() && !b.is_sparse() && a.includes(b.filter.whole()) && b.includes(a.filter.whole())
+        })
+    }
+
     /// Whether it leaves out the documents that do not match a filter or lack its fields.
     pub fn is_selective(&self) -> bool {
         self.membership.is_some()

@@ -1,10 +1,11 @@
 //! `$geoNear`, as a filter and the stages that follow it.
 
-use bson::raw::{CStr, RawBson, RawBsonRef, RawDocument, cstr};
+use bson::raw::{CStr, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, cstr};
 use bson::rawdoc;
 use shardine_wire::{Code, Doc, Error, Result, bail, error, fields};
 
 use crate::geo::{Near, STAGE_OPERATOR};
+use crate::path::PATH_PARTS_MAX;
 use crate::{Context, Expression, Filter, Number, array_as_document, check_field_path, is_truthy, lookup};
 
 /// A stored document nests no deeper.
@@ -32,8 +33,8 @@ pub(super) fn expand(argument: RawBsonRef, context: &Context) -> Result<Vec<Doc>
             ("minDistance", _) => search.append(cstr!("$minDistance"), limit(7555701)?),
             ("maxDistance", _) => search.append(cstr!("$maxDistance"), limit(7555702)?),
             ("distanceMultiplier", _) => operand.append(cstr!("multiplier"), amount(name, value)?),
-            ("distanceField", RawBsonRef::String(path)) => outputs.insert(0, output(path, "geoNearDistance")?),
-            ("includeLocs", RawBsonRef::String(path)) => outputs.push(output(path, "geoNearPoint")?),
+            ("distanceField", RawBsonRef::String(path)) => _ = outputs.splice(..0, output(path, "geoNearDistance")?),
+            ("includeLocs", RawBsonRef::String(path)) => outputs.extend(output(path, "geoNearPoint")?),
             ("distanceField", _) => bail!(16606, "the 'distanceField' of $geoNear must be a string"),
             ("includeLocs", _) => bail!(16607, "the 'includeLocs' of $geoNear must be a string"),
             ("key", RawBsonRef::String(path)) => operand.append(cstr!("key"), key(path)?),
@@ -82,10 +83,17 @@ fn key(path: &str) -> Result<&str> {
     Ok(path)
 }
 
-fn output(path: &str, metadata: &str) -> Result<Doc> {
-    let mut assignment = rawdoc! {};
-    assignment.append(as_name(path)?, rawdoc! { "$meta": metadata });
-    Ok(rawdoc! { "$set": assignment }.into())
+/// Unlike `$set`, it replaces an array that is on the way.
+fn output(path: &str, metadata: &str) -> Result<Vec<Doc>> {
+    let set = |path, value| Ok(rawdoc! { "$set": RawDocumentBuf::from_iter([(as_name(path)?, value)]) }.into());
+    if as_name(path)?.as_str().split('.').count() == PATH_PARTS_MAX {
+        bail!(5984700, "the path of an output of $geoNear must have fewer than {PATH_PARTS_MAX} parts");
+    }
+    let parents = path.match_indices('.').map(|(dot, _)| &path[..dot]).map(|parent| {
+        let old = format!("${parent}");
+        set(parent, rawdoc! { "$cond": [{ "$isArray": old.as_str() }, "$$REMOVE", old.as_str()] })
+    });
+    parents.chain([set(path, rawdoc! { "$meta": metadata })]).collect()
 }
 
 fn checked<'a>(filter: &'a RawDocument, context: &Context) -> Result<&'a RawDocument> {

@@ -62,6 +62,7 @@ fn is_diacritic(character: char) -> bool {
 /// White space, punctuation and symbols, but not the underscore.
 fn is_delimiter(character: char) -> bool {
     character.is_whitespace()
+        || character == '\0'
         || character.is_ascii_punctuation() && character != '_'
         || matches!(
             u32::from(character),

@@ -2,7 +2,7 @@
 
 use bson::raw::RawDocumentBuf;
 use bson::{Bson, Document, doc};
-use shardine_query::{Direction, Filter, IndexKeys, KeyPattern, Sort, Update, display};
+use shardine_query::{Direction, Filter, KeyPattern, Order, Sort, Update, display};
 
 use crate::generator::{Generator, raw};
 
@@ -34,29 +34,10 @@ fn shard_key(pattern: &KeyPattern, document: &RawDocumentBuf) -> Vec<u8> {
 }
 
 #[test]
-fn every_match_has_an_index_key_within_the_bounds() {
-    let (mut keys, mut bounded) = (IndexKeys::default(), 0);
-    for_each_case(3, true, |pattern, filter, matches, case| {
-        for document in matches {
-            if pattern.index_keys(document, &mut keys).is_err() {
-                continue;
-            }
-            // Other documents of the index may have had arrays in any field.
-            for multikey in [keys.multikey(), keys.multikey() | 1, keys.multikey() | 2, u32::MAX] {
-                let ranges = pattern.bounds(filter, multikey).ranges;
-                assert!(keys.iter().any(|key| ranges.contains(key)), "{case} loses {}", shown(document));
-                bounded += usize::from(!ranges.is_all());
-            }
-        }
-    });
-    assert!(bounded > 5000, "only {bounded} cases had bounds");
-}
-
-#[test]
 fn every_match_has_its_shard_key_within_the_bounds() {
     let mut bounded = 0;
     for_each_case(4, false, |pattern, filter, matches, case| {
-        let (ranges, exact_key) = (pattern.bounds(filter, 0).ranges, pattern.exact_key(filter));
+        let (ranges, exact_key) = (pattern.bounds(filter).ranges, pattern.exact_key(filter));
         for document in matches {
             let key = shard_key(pattern, document);
             assert!(ranges.contains(&key), "{case} loses {}", shown(document));
@@ -86,8 +67,11 @@ fn a_scan_in_the_given_direction_is_sorted() {
     for_each_case(7, false, |pattern, filter, matches, case| {
         let order = generator.pattern(&[1.into(), (-1).into()]);
         let sort = Sort::parse(&raw(&order), &Default::default()).unwrap();
-        let Some(direction) = pattern.scan_direction(&sort, &pattern.bounds(filter, 0)) else { return };
+        let access = pattern.access(filter.whole());
+        let Some(Order { direction, skipped }) = access.order(&sort, true) else { return };
+        let Some(prefix) = access.prefixes(skipped).and_then(|mut prefixes| prefixes.pop()) else { return };
         let mut scanned = matches.to_vec();
+        scanned.retain(|document| shard_key(pattern, document).starts_with(&prefix));
         scanned.sort_by_cached_key(|document| shard_key(pattern, document));
         if direction == Direction::Backward {
             scanned.reverse();
@@ -132,7 +116,7 @@ fn plain_filters_read_nothing_but_their_matches() {
         let pattern = KeyPattern::parse(&raw(&pattern)).unwrap();
         for (case, field_counts) in &cases {
             let filter = Filter::parse(&raw(case), &Default::default()).unwrap();
-            let bounds = pattern.bounds(&filter, 0);
+            let bounds = pattern.bounds(&filter);
             assert_eq!([bounds.fixed_fields, bounds.point_fields, bounds.bounded_fields], *field_counts, "{case}");
             for document in grid() {
                 let is_read = bounds.ranges.contains(&shard_key(&pattern, &document));

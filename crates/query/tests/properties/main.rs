@@ -3,6 +3,7 @@
 mod bounds;
 mod expressions;
 mod generator;
+mod indexes;
 mod keys;
 mod ranges;
 mod split;

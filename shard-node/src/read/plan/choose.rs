@@ -24,6 +24,11 @@ const EARLY_END_GAIN: usize = 32;
 /// How many of a filter's `$or`s are tried.
 const DISJUNCTIONS_MAX: usize = 3;
 
+/// Indexes, and `None` for the records.
+trait Tables<'a>: Iterator<Item = Option<&'a Arc<IndexTable>>> + Clone {}
+
+impl<'a, T: Iterator<Item = Option<&'a Arc<IndexTable>>> + Clone> Tables<'a> for T {}
+
 impl<'a> Planner<'a> {
     pub fn choose(&self, view: &impl View) -> Result<Plan> {
         self.ranked(view).map(|mut plans| plans.swap_remove(0))
@@ -38,7 +43,7 @@ impl<'a> Planner<'a> {
                 bail!(BadValue, "$near takes no $natural order")
             }
             Some(Hint::Natural(direction)) => vec![Plan { direction: *direction, ..self.by_records() }],
-            Some(Hint::Index(id, _)) => self.hinted(*id)?,
+            Some(Hint::Index(id, _)) => self.hinted(view, *id)?,
             None => self.rivals(view),
         };
         if plans.is_empty() {
@@ -74,7 +79,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn hinted(&self, id: IndexId) -> Result<Vec<Plan>> {
+    fn hinted(&self, view: &impl View, id: IndexId) -> Result<Vec<Plan>> {
         let is_clustered = self.collection.spec.index(id).is_some_and(|index| self.collection.is_clustered(index));
         let stored = self.collection.usable_indexes().find(|stored| stored.index.id == id);
         if stored.is_none() && !is_clustered {
@@ -82,7 +87,9 @@ impl<'a> Planner<'a> {
             bail!(StaleConfig, "the shard does not have the hinted index");
         }
         let candidates = self.serving(self.criteria.filter.whole(), stored).into_iter();
-        Ok(candidates.map(|candidate| self.assemble(None, vec![candidate])).collect())
+        let plans: Vec<_> = candidates.map(|candidate| self.assemble(None, vec![candidate])).collect();
+        // A wildcard index may serve each branch of an `$or` by another path.
+        Ok(if plans.is_empty() { self.by_disjunctions(view, std::iter::once(stored)) } else { plans })
     }
 
     /// Leaves out the candidates that cannot do the clause's search, if it has one.
@@ -98,7 +105,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The visible indexes, and then the records.
-    fn tables(&self) -> impl Iterator<Item = Option<&'a Arc<IndexTable>>> {
+    fn tables(&self) -> impl Tables<'a> {
         self.collection.usable_indexes().filter(|stored| !stored.index.hidden).map(Some).chain([None])
     }
 
@@ -118,11 +125,7 @@ impl<'a> Planner<'a> {
                 if narrows { &mut narrow } else { &mut wide }.push(plan);
             }
         }
-        for (branches, number) in filter.disjunctions().take(DISJUNCTIONS_MAX).zip(0..) {
-            if (2..=STRANDS_MAX).contains(&branches.len()) && filter.near().is_none() {
-                narrow.extend(self.by_branches(view, branches, number));
-            }
-        }
+        narrow.extend(self.by_disjunctions(view, self.tables()));
         if narrow.is_empty() {
             // The records need no second lookup.
             return Vec::from_iter(
@@ -133,24 +136,31 @@ impl<'a> Planner<'a> {
         narrow
     }
 
-    /// A plan with the best scan for each branch, if each has one.
-    fn by_branches(&self, view: &impl View, branches: impl Iterator<Item = Clause<'a>>, number: u32) -> Option<Plan> {
-        let mut chosen = Vec::new();
-        for branch in branches {
-            let candidates = self.tables().flat_map(|index| self.serving(branch, index)).filter(Candidate::narrows);
-            let promise = |candidate: &Candidate| {
-                let is_sorted = self.criteria.sort.as_ref().is_some_and(|sort| candidate.order(sort, false).is_some());
-                let bounds = &candidate.access.bounds;
-                (is_sorted && bounds.bounded_fields > 0, bounds.point_fields, bounds.bounded_fields)
-            };
-            let mut candidates: Vec<_> = candidates.collect();
-            candidates.sort_by_cached_key(|candidate| Reverse(promise(candidate)));
-            let best = candidates.first().map(promise)?;
-            let equals = candidates.iter().take_while(|candidate| promise(candidate) == best);
-            let plans: Vec<_> = equals.map(|candidate| self.in_turn(None, vec![candidate.clone()])).collect();
-            chosen.push(candidates.swap_remove(shortest(view, &plans).unwrap_or(0)));
-        }
-        Some(self.assemble(Some(number), chosen))
+    fn by_disjunctions(&self, view: &impl View, tables: impl Tables<'a>) -> Vec<Plan> {
+        let filter = &self.criteria.filter;
+        let numbered = filter.disjunctions().take(DISJUNCTIONS_MAX).zip(0..);
+        let tried =
+            numbered.filter(|(branches, _)| (2..=STRANDS_MAX).contains(&branches.len()) && filter.near().is_none());
+        let plan = |(branches, number)| {
+            let best = Iterator::map(branches, |branch| self.best_for(view, branch, tables.clone()));
+            Some(self.assemble(Some(number), best.collect::<Option<_>>()?))
+        };
+        tried.filter_map(plan).collect()
+    }
+
+    /// The best scan for one branch of an `$or`, if any narrows it.
+    fn best_for(&self, view: &impl View, branch: Clause<'a>, tables: impl Tables<'a>) -> Option<Candidate<'a>> {
+        let mut candidates: Vec<_> =
+            tables.flat_map(|index| self.serving(branch, index)).filter(Candidate::narrows).collect();
+        let promise = |candidate: &Candidate| {
+            let is_sorted = self.criteria.sort.as_ref().is_some_and(|sort| candidate.order(sort, false).is_some());
+            let bounds = &candidate.access.bounds;
+            (is_sorted && bounds.bounded_fields > 0, bounds.point_fields, bounds.bounded_fields)
+        };
+        let best = candidates.iter().map(promise).max()?;
+        candidates.retain(|candidate| promise(candidate) == best);
+        let plans: Vec<_> = candidates.iter().map(|candidate| self.in_turn(None, vec![candidate.clone()])).collect();
+        Some(candidates.swap_remove(shortest(view, &plans).unwrap_or(0)))
     }
 
     fn can_end_early(&self, plan: &Plan) -> bool {

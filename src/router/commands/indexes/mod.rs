@@ -37,6 +37,7 @@ pub async fn list_indexes(mut call: Call<'_>) -> Reply {
     call.arguments.finish_refusing(&["rawData"])?;
     let mut definitions: Vec<Doc> = match namespace.database() {
         "config" if config::COLLECTIONS.contains(&namespace.collection()) => vec![Index::primary().definition],
+        _ if namespace.lists_views() => vec![Index::primary().definition],
         _ => {
             let catalog = call.router.routing.fresh_with_shards().await?;
             catalog.existing(&namespace)?.spec.indexes.iter().map(|index| index.definition.clone()).collect()
@@ -77,6 +78,7 @@ pub async fn drop_indexes(mut call: Call<'_>) -> Reply {
     let mistyped = || error!(TypeMismatch, "'index' must be a name, an array of names or a key");
     let which = match call.arguments.required("index", Arguments::any)? {
         RawBsonRef::String("*") => WhichIndexes::All,
+        RawBsonRef::Array(names) if items(names).eq([RawBsonRef::String("*")]) => WhichIndexes::All,
         RawBsonRef::String(name) => WhichIndexes::Named(vec![name.to_owned()]),
         RawBsonRef::Document(key) => WhichIndexes::WithKey(key.into()),
         RawBsonRef::Array(names) => WhichIndexes::Named(

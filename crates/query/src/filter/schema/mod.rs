@@ -157,7 +157,10 @@ fn canonical(value: RawBsonRef) -> Vec<u8> {
             }
             form.push(0);
         }
-        RawBsonRef::Array(array) => form.extend([b'['].into_iter().chain(items(array).flat_map(canonical)).chain([0])),
+        RawBsonRef::Array(array) => {
+            form.push(b'[');
+            form.extend(items(array).flat_map(canonical).chain([0]));
+        }
         _ => encode_key(value, &mut form),
     }
     form
