@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use bson::Decimal128;
 
 const DIGITS_MAX: u32 = 34;
-const EXPONENT_BIAS: i32 = 6176;
+
+/// Added to an exponent, this makes the least one zero.
+pub(crate) const EXPONENT_BIAS: i32 = 6176;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Decimal {
@@ -17,8 +19,8 @@ pub(crate) enum Decimal {
 /// `coefficient * 10^exponent`.
 #[derive(Clone, Copy)]
 pub(crate) struct Magnitude {
-    coefficient: u128,
-    exponent: i32,
+    pub coefficient: u128,
+    pub exponent: i32,
 }
 
 impl From<Decimal128> for Decimal {
@@ -36,6 +38,20 @@ impl From<Decimal128> for Decimal {
             _ => Magnitude { coefficient: 0, exponent: 0 },
         };
         Decimal::Finite { negative, magnitude }
+    }
+}
+
+/// The magnitude must be one that a decimal128 can have.
+impl From<Decimal> for Decimal128 {
+    fn from(decimal: Decimal) -> Decimal128 {
+        let (negative, bits) = match decimal {
+            Decimal::NaN => (false, 0b11111 << 122),
+            Decimal::Infinite { negative } => (negative, 0b11110 << 122),
+            Decimal::Finite { negative, magnitude } => {
+                (negative, ((magnitude.exponent + EXPONENT_BIAS) as u128) << 113 | magnitude.coefficient)
+            }
+        };
+        Decimal128::from_bytes((u128::from(negative) << 127 | bits).to_le_bytes())
     }
 }
 

@@ -57,6 +57,11 @@ impl Expression {
         matches!(self.root, Node::Constant(_))
     }
 
+    /// Gives it the error codes that MongoDB has for the input of an accumulator.
+    pub(crate) fn use_codes_of_group(&mut self) {
+        self.root.use_codes_of_group();
+    }
+
     /// The value, if it is the same for every document.
     pub(crate) fn constant(&self) -> Option<&Value<'static>> {
         self.root.constant()
@@ -132,6 +137,18 @@ impl Node {
             Node::Array(nodes) | Node::Call(_, nodes) => nodes.iter().for_each(|node| node.for_each_leaf(visit)),
             Node::OrNull(node) => node.for_each_leaf(visit),
             leaf => visit(leaf),
+        }
+    }
+
+    fn use_codes_of_group(&mut self) {
+        match self {
+            Node::Object(fields) => fields.iter_mut().for_each(|(_, node)| node.use_codes_of_group()),
+            Node::Array(nodes) => nodes.iter_mut().for_each(Node::use_codes_of_group),
+            Node::Call(operator, nodes) => {
+                *operator = operators::in_group(operator);
+                nodes.iter_mut().for_each(Node::use_codes_of_group);
+            }
+            _ => {}
         }
     }
 

@@ -147,9 +147,6 @@ impl Parser<'_> {
         };
         check_variable_name(name, char::is_ascii_alphabetic)?;
         if let Some(path) = path {
-            if path.contains('\0') {
-                bail!(16411, "a field path cannot have a NUL");
-            }
             check_field_path(&format!("{name}.{path}"))?;
         }
         if let Some(distance) = self.variables.iter().rev().position(|variable| variable == name) {

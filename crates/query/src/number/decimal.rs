@@ -1,6 +1,8 @@
-//! The bridge to the `dec` crate. It packs digits differently from BSON, so values cross as text.
+//! The bridge to the `dec` crate. It packs digits differently from BSON, so values enter it as text.
 
 use dec::{Context, Decimal, Decimal128, Rounding};
+
+use crate::decimal::{Decimal as Parts, Magnitude};
 
 /// The digits of a double that survive a round trip, which are those that MongoDB keeps when it promotes one.
 pub(crate) const DOUBLE_DIGITS: usize = 15;
@@ -14,16 +16,27 @@ pub(crate) fn from_text(text: &str) -> Decimal128 {
     text.parse().unwrap_or(Decimal128::NAN)
 }
 
+/// Drops the digits after the 34th. `None` for a number that is too great.
+pub(crate) fn truncated(text: &str) -> Option<Decimal128> {
+    let mut context = Context::<Decimal128>::default();
+    context.set_rounding(Rounding::Down);
+    context.parse(text).ok().filter(|_| !context.status().overflow())
+}
+
 pub(crate) fn from_double(number: f64, digits: usize) -> Decimal128 {
     if number == 0.0 { from_text(&number.to_string()) } else { from_text(&format!("{number:.*e}", digits - 1)) }
 }
 
 pub(crate) fn to_bson(number: Decimal128) -> bson::Decimal128 {
+    let negative = number.is_signed();
     if number.is_nan() {
-        let top_byte = if number.is_signed() { 0xFC } else { 0x7C };
-        return bson::Decimal128::from_bytes(u128::to_le_bytes(top_byte << 120));
+        return bson::Decimal128::from_bytes(u128::to_le_bytes(if negative { 0xFC } else { 0x7C } << 120));
     }
-    number.to_string().parse().expect("both crates hold the same set of values")
+    if number.is_infinite() {
+        return Parts::Infinite { negative }.into();
+    }
+    let magnitude = Magnitude { coefficient: number.coefficient().unsigned_abs(), exponent: number.exponent() };
+    Parts::Finite { negative, magnitude }.into()
 }
 
 /// Rounds to a multiple of `10^exponent`. The result is NaN if that needs more than 34 digits.

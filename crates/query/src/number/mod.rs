@@ -185,6 +185,16 @@ mod tests {
     }
 
     #[test]
+    fn a_decimal_survives_the_bridge() {
+        for text in
+            ["0", "-0E-6176", "1.50", "-9.999999999999999999999999999999999E+6144", "1E-6176", "-Infinity", "NaN"]
+        {
+            let number = Decimal(text.parse().unwrap());
+            assert_eq!(Number::from(number.to_decimal()), number, "{text}");
+        }
+    }
+
+    #[test]
     fn a_double_joins_a_decimal_with_fifteen_digits() {
         let decimal = |text: &str| Number::Decimal(text.parse().unwrap());
         assert_eq!(decimal("1.0").checked_add(Double(0.1)), Some(decimal("1.100000000000000")));

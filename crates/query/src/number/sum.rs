@@ -6,6 +6,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 use super::{Number, decimal};
+use crate::decimal::{Decimal as Parts, EXPONENT_BIAS};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Sum {
@@ -27,7 +28,7 @@ impl Sum {
                 self.has_int64 = true;
             }
             Number::Double(number) => self.doubles.get_or_insert_default().add(number),
-            Number::Decimal(_) => self.decimals.get_or_insert_default().add(number.to_decimal()),
+            Number::Decimal(number) => self.decimals.get_or_insert_default().add(number),
         }
     }
 
@@ -45,11 +46,11 @@ impl Sum {
 
     pub fn total(&self) -> Number {
         let Some(mut decimals) = self.decimals.clone() else { return self.binary_total() };
-        decimals.add(decimal::from_text(&self.integers.to_string()));
+        decimals.add(decimal::to_bson(decimal::from_text(&self.integers.to_string())));
         for part in self.doubles.iter().flat_map(DoubleSum::leading_parts) {
             // Padding to 34 digits must not show in the result, so the zeros go again.
             let padded = decimal::from_double(part, decimal::DIGITS_MAX);
-            decimals.add(dec::Context::<dec::Decimal128>::default().reduce(padded));
+            decimals.add(decimal::to_bson(dec::Context::<dec::Decimal128>::default().reduce(padded)));
         }
         decimals.rounded().into()
     }
@@ -86,18 +87,24 @@ pub(crate) struct Spread {
     count: u64,
     terms: DoubleSum,
     squares: DoubleSum,
+    /// The first term, and whether another differs. They decide the result if the squares overflow.
+    first: Option<f64>,
+    varies: bool,
 }
 
 impl Spread {
     pub fn add(&mut self, number: Number) {
         let number = number.to_f64();
         self.count += 1;
+        self.varies |= *self.first.get_or_insert(number) != number;
         self.terms.add(number);
         self.squares.add_product(number, number);
     }
 
     pub fn merge(&mut self, other: &Spread) {
         self.count += other.count;
+        self.varies |= other.varies || other.first.is_some_and(|first| *self.first.get_or_insert(first) != first);
+        self.first = self.first.or(other.first);
         self.terms.merge(&other.terms);
         self.squares.merge(&other.squares);
     }
@@ -117,7 +124,7 @@ impl Spread {
         let variance = scatter.rounded() / self.count as f64 / freedom as f64;
         if !variance.is_finite() && self.terms.special == 0.0 {
             // The terms are finite, and their squares overflowed.
-            return Some(if self.count == 1 { 0.0 } else { f64::INFINITY });
+            return Some(if self.varies { f64::INFINITY } else { 0.0 });
         }
         Some(if variance < 0.0 { 0.0 } else { variance.sqrt() })
     }
@@ -257,8 +264,6 @@ impl DoubleSum {
     }
 }
 
-/// Added to a decimal's exponent, this gives the position of its last digit.
-const EXPONENT_BIAS: i32 = 6176;
 const LIMB_DIGITS: usize = 9;
 const LIMB_RADIX: i128 = 10i128.pow(LIMB_DIGITS as u32);
 
@@ -272,16 +277,17 @@ struct DecimalSum {
 }
 
 impl DecimalSum {
-    fn add(&mut self, number: dec::Decimal128) {
-        if !number.is_finite() {
-            self.special += Number::from(number).to_f64();
-            self.has_negative_nan |= number.is_nan() && number.is_signed();
+    fn add(&mut self, number: bson::Decimal128) {
+        let Parts::Finite { negative, magnitude } = number.into() else {
+            let special = Number::Decimal(number).to_decimal();
+            self.special += Number::Decimal(number).to_f64();
+            self.has_negative_nan |= special.is_nan() && special.is_signed();
             return;
-        }
-        self.exponent = self.exponent.min(number.exponent());
-        let position = (number.exponent() + EXPONENT_BIAS) as usize;
-        let scale = 10i128.pow((position % LIMB_DIGITS) as u32);
-        let mut coefficient = number.coefficient();
+        };
+        self.exponent = self.exponent.min(magnitude.exponent);
+        let position = (magnitude.exponent + EXPONENT_BIAS) as usize;
+        let scale = 10i128.pow((position % LIMB_DIGITS) as u32) * if negative { -1 } else { 1 };
+        let mut coefficient = magnitude.coefficient as i128;
         for limb in (position / LIMB_DIGITS..).take(decimal::DIGITS_MAX.div_ceil(LIMB_DIGITS)) {
             self.limbs.add(limb, coefficient % LIMB_RADIX * scale);
             coefficient /= LIMB_RADIX;

@@ -30,12 +30,30 @@ pub(crate) fn project(argument: RawBsonRef, context: &Context) -> Result<Tree> {
 pub(crate) fn add_fields(argument: RawBsonRef, context: &Context) -> Result<Tree> {
     let specification = argument.as_document().ok_or_else(|| error!(40272, "$addFields and $set take a document"))?;
     let mut top = Level::default();
+    check_nested_names(specification)?;
     for_each_leaf(specification, None, &mut |path, value| {
         check_field_path(path)?;
         let node = Node::Computed(Expression::parse(value, context)?);
         top.insert(path, node).map_err(|collision| Error::new(Code(40176), collision.message()))
     })?;
     Ok(Tree { mode: Mode::Add, top })
+}
+
+fn check_nested_names(specification: &RawDocument) -> Result<()> {
+    for (path, nested) in fields(specification).filter_map(|(path, value)| Some((path, value.as_document()?))) {
+        let mut names = fields(nested).map(|(name, _)| name.as_str());
+        match names.next() {
+            Some(first) if is_operator(first) && names.next().is_some() => {
+                bail!(40181, "{first} must be the only field within '{path}'")
+            }
+            Some(first) if is_operator(first) => {}
+            Some(first) if first.contains('.') || names.any(|name| name.contains('.')) => {
+                bail!(40183, "a field within '{path}' has a dot in its name")
+            }
+            _ => check_nested_names(nested)?,
+        }
+    }
+    Ok(())
 }
 
 /// Sets each path to the value at its position, for [`Tree::write_with`].
@@ -55,9 +73,13 @@ pub(crate) fn unset(argument: RawBsonRef) -> Result<Tree> {
         RawBsonRef::Array(array) => items(array).collect(),
         _ => bail!(31002, "$unset takes a path or an array of paths, not {}", type_name(argument)),
     };
+    let paths: Option<Vec<_>> = paths.into_iter().map(RawBsonRef::as_str).collect();
+    let paths = paths.ok_or_else(|| error!(31120, "each path of $unset must be a string"))?;
+    if paths.iter().any(|path| path.contains('\0')) {
+        bail!(9527900, "a path of $unset cannot have a NUL");
+    }
     let mut top = Level::default();
     for path in paths {
-        let path = path.as_str().ok_or_else(|| error!(31120, "each path of $unset must be a string"))?;
         check_field_path(path)?;
         top.insert(path, Node::Named)?;
     }
@@ -74,7 +96,9 @@ fn for_each_leaf(
         let joined = prefix.map(|prefix| format!("{prefix}.{name}"));
         let path = joined.as_deref().unwrap_or(name.as_str());
         match value {
-            RawBsonRef::Document(nested) if !nested.is_empty() && operator_of(nested).is_none() => {
+            RawBsonRef::Document(nested)
+                if !nested.is_empty() && operator_of(nested).is_none() && !path.ends_with(".$") =>
+            {
                 check_field_path(path)?;
                 for_each_leaf(nested, Some(path), visit)?;
             }
@@ -86,7 +110,11 @@ fn for_each_leaf(
 
 fn operator_of(document: &RawDocument) -> Option<(&str, RawBsonRef<'_>)> {
     let (name, argument) = fields(document).next()?;
-    Some((name.as_str(), argument)).filter(|(name, _)| name.starts_with('$') && !is_dbref_name(name))
+    Some((name.as_str(), argument)).filter(|(name, _)| is_operator(name) && fields(document).nth(1).is_none())
+}
+
+fn is_operator(name: &str) -> bool {
+    name.starts_with('$') && !is_dbref_name(name)
 }
 
 #[derive(Default)]
@@ -143,7 +171,7 @@ impl Parser {
         let Some((operator, argument)) = operator_of(document) else {
             bail!(51270, "the projection of '{path}' is an empty document");
         };
-        if self.is_find && fields(document).count() == 1 {
+        if self.is_find {
             match (operator, slice(argument)) {
                 ("$elemMatch", _) => return self.first_match(path, value, argument),
                 ("$slice", Some(slice)) => {
@@ -153,7 +181,7 @@ impl Parser {
                 _ => {}
             }
         }
-        if !operators::exists(operator) {
+        if !operators::exists(operator) && operator != "$elemMatch" {
             bail!(31325, "there is no expression operator {operator}");
         }
         let expression = Expression::parse(value, &self.context)?;

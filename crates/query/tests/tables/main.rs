@@ -2,6 +2,7 @@
 
 mod aggregation;
 mod notation;
+mod series;
 
 use bson::raw::{RawDocument, RawDocumentBuf};
 use bson::{Bson, Document, doc};

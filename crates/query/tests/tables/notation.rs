@@ -1,5 +1,5 @@
 //! Reads values written much as the shell writes them: `{a.b: [1, 2L, 2.5, 2.5D, "x", /x/i, Date(0), null]}`.
-//! Strings have no escapes, and `Binary(..)` lists its bytes.
+//! Strings, in either kind of quote, have no escapes. `Binary(..)` lists its bytes, and `BinData(subtype, "hex")` spells them.
 
 use bson::spec::BinarySubtype;
 use bson::{Binary, Bson, DateTime, Regex, Timestamp};
@@ -20,6 +20,8 @@ impl<'a> Reader<'a> {
             Bson::Array(self.list("]", Reader::value))
         } else if self.skip("\"") {
             self.through('"').into()
+        } else if self.skip("'") {
+            self.through('\'').into()
         } else if self.skip("/") {
             let (pattern, options) = (self.through('/').try_into().unwrap(), self.word().try_into().unwrap());
             Bson::RegularExpression(Regex { pattern, options })
@@ -35,10 +37,16 @@ impl<'a> Reader<'a> {
             "false" => false.into(),
             "MinKey" => Bson::MinKey,
             "MaxKey" => Bson::MaxKey,
-            "Date" => DateTime::from_millis(self.arguments()[0].into()).into(),
+            "Date" => DateTime::from_millis(self.arguments()[0]).into(),
             "Timestamp" => {
                 let arguments = self.arguments();
                 Timestamp { time: arguments[0] as u32, increment: arguments[1] as u32 }.into()
+            }
+            "BinData" => {
+                assert!(self.skip("("));
+                let arguments: Vec<_> = self.list(")", Reader::value);
+                let bytes = hex::decode(arguments[1].as_str().unwrap()).unwrap();
+                Binary { subtype: (arguments[0].as_i32().unwrap() as u8).into(), bytes }.into()
             }
             "Binary" => {
                 let bytes = self.arguments().into_iter().map(|byte| byte as u8).collect();
@@ -52,9 +60,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn arguments(&mut self) -> Vec<i32> {
+    fn arguments(&mut self) -> Vec<i64> {
         assert!(self.skip("("), "no arguments at {}", self.0);
-        self.list(")", |reader| reader.value().as_i32().unwrap())
+        self.list(")", |reader| reader.word().trim_end_matches('L').parse().unwrap())
     }
 
     fn list<T, List: FromIterator<T>>(&mut self, end: &str, item: impl Fn(&mut Self) -> T) -> List {

@@ -15,8 +15,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$add", Variadic, add),
     operator("$subtract", Exactly(2), subtract),
     operator("$multiply", Variadic, multiply),
-    operator("$divide", Exactly(2), |call| binary(call, [TYPE_MISMATCH; 2], divide)),
-    operator("$mod", Exactly(2), |call| binary(call, [16611; 2], remainder)),
+    operator("$divide", Exactly(2), |call| {
+        binary(call, [TYPE_MISMATCH; 2], |call, a, b| divide(call, a, b, BAD_VALUE))
+    }),
+    operator("$mod", Exactly(2), |call| binary(call, [16611; 2], |call, a, b| remainder(call, a, b, [16610, 5733415]))),
     operator("$pow", Exactly(2), |call| binary(call, [28762, 28763], power)),
     operator("$log", Exactly(2), |call| binary(call, [28756, 28757], logarithm)),
     operator("$abs", Exactly(1), |call| unary(call, |number| absolute(call, number))),
@@ -101,18 +103,18 @@ fn multiply<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     Ok(product.into())
 }
 
-fn divide(call: &Call, dividend: Number, divisor: Number) -> Result<Number> {
+fn divide(call: &Call, dividend: Number, divisor: Number, by_zero: i32) -> Result<Number> {
     if is_truthy(divisor.into()) {
         Ok(dividend.divide(divisor))
     } else {
-        Err(call.error(BAD_VALUE, "cannot divide by zero"))
+        Err(call.error(by_zero, "cannot divide by zero"))
     }
 }
 
-fn remainder(call: &Call, dividend: Number, divisor: Number) -> Result<Number> {
+fn remainder(call: &Call, dividend: Number, divisor: Number, [by_zero, by_decimal_zero]: [i32; 2]) -> Result<Number> {
     match (dividend.promote(divisor), is_truthy(divisor.into())) {
-        (Promoted::Decimals(..), false) => Err(call.error(5733415, "cannot divide by zero")),
-        (_, false) => Err(call.error(16610, "cannot divide by zero")),
+        (Promoted::Decimals(..), false) => Err(call.error(by_decimal_zero, "cannot divide by zero")),
+        (_, false) => Err(call.error(by_zero, "cannot divide by zero")),
         (Promoted::Integers { left, right, wide }, _) => {
             Ok(Number::integer(left % right, wide).expect("a remainder is nearer zero than its divisor"))
         }
@@ -223,6 +225,12 @@ fn round(call: &Call, rounding: Rounding) -> Result<Value<'static>> {
             .ok_or_else(|| call.error(51080, "overflows an int64"))?,
     }))
 }
+
+/// MongoDB runs a `$group` in another engine, which has its own codes for dividing by zero.
+pub(super) const IN_GROUP: &[Operator] = &[
+    operator("$divide", Exactly(2), |call| binary(call, [TYPE_MISMATCH; 2], |call, a, b| divide(call, a, b, 4848401))),
+    operator("$mod", Exactly(2), |call| binary(call, [16611; 2], |call, a, b| remainder(call, a, b, [4848403; 2]))),
+];
 
 fn sigmoid<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let (value, one) = (call.value(0)?, Number::Int32(1));

@@ -69,6 +69,11 @@ pub(crate) fn exists(name: &str) -> bool {
     BY_NAME.contains_key(name) || UNSUPPORTED.contains(&name)
 }
 
+/// The operator as an accumulator's input has it.
+pub(super) fn in_group(operator: &'static Operator) -> &'static Operator {
+    arithmetic::IN_GROUP.iter().find(|other| other.name == operator.name).unwrap_or(operator)
+}
+
 pub(super) fn find(name: &str) -> Result<&'static Operator> {
     match BY_NAME.get(name) {
         Some(operator) => Ok(operator),

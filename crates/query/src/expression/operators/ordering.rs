@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::prelude::*;
-use super::statistics::{INPUT_AND_N, positive_count};
+use super::statistics::INPUT_AND_N;
 use crate::expression::call::Parameters;
 use crate::{Collation, array_as_document, is_number};
 
@@ -129,10 +129,10 @@ fn ends(call: &Call, [not_whole, negative, not_array]: [i32; 3], take: Take) -> 
 /// With an order, nulls are passed over.
 fn some(call: &Call, order: Option<fn(Ordering) -> Ordering>, take: Take) -> Result<Value<'static>> {
     let count = call.value(1)?;
-    if is_number(count.or_null()) && as_i64(count.or_null()).is_none() {
-        return Err(call.error(5787903, "takes a whole n"));
-    }
-    let (count, input) = (positive_count(count.or_null())?, call.value(0)?);
+    call.number(count.or_null(), 5787902)?;
+    let count = as_i64(count.or_null()).ok_or_else(|| call.error(5787903, "takes a whole n"))?;
+    let count = usize::try_from(count).ok().filter(|count| *count > 0);
+    let (count, input) = (count.ok_or_else(|| call.error(5787908, "takes a positive n"))?, call.value(0)?);
     let mut items: Vec<_> = items(call.array(input.or_null(), 5788200)?).collect();
     if let Some(order) = order {
         items.retain(|item| !is_nullish(*item));

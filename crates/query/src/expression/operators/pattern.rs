@@ -136,7 +136,7 @@ fn split<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     let (text, separator) = (call.value(0)?, call.value(1)?);
     let (text, separator) = (or_return_null!(text), or_return_null!(separator));
     let text = call.string(text, 40085)?;
-    check_needle(call, separator, 10503900)?;
+    check_needle(call, separator, 40086)?;
     if separator.as_str() == Some("") {
         return Err(call.error(40087, "needs a separator that is not empty"));
     }
@@ -156,7 +156,7 @@ fn split<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 fn replace(call: &Call, times: usize) -> Result<Value<'static>> {
     let (text, old, new) = (call.value(0)?, call.value(1)?, call.value(2)?);
     let text = text.present().map(|text| call.string(text, 10503904)).transpose()?;
-    old.present().map_or(Ok(()), |old| check_needle(call, old, 10503901))?;
+    old.present().map_or(Ok(()), |old| check_needle(call, old, 10503903))?;
     let new = new.present().map(|new| call.string(new, 10503902)).transpose()?;
     let (Some(text), Some(old), Some(new)) = (text, old.present(), new) else { return Ok(Value::NULL) };
     let (mut replaced, mut start) = (String::with_capacity(text.len()), 0);

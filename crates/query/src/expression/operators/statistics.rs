@@ -6,7 +6,6 @@ use super::binary::vector_to_array;
 use super::prelude::*;
 use crate::expression::call::{MISSING_FIELD, Parameters, UNKNOWN_FIELD};
 use crate::number::{Spread, Sum};
-use crate::value::truncate;
 use crate::{Context, Expression, is_nan};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -26,15 +25,6 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 pub(crate) const INPUT_AND_N: Parameters = parameters(5787900, 5787901, &[("input", 5787907), ("n", 5787906)]);
-
-/// The `n` of `$firstN` and its kin.
-pub(crate) fn positive_count(value: RawBsonRef) -> Result<usize> {
-    match truncate(value) {
-        Some((count @ 1.., _)) => Ok(count as usize),
-        Some(_) => bail!(5787908, "n must be positive, not {}", display(value)),
-        None => bail!(5787902, "n must be a whole number, not {}", display(value)),
-    }
-}
 
 /// Visits the arguments, or the items of the only argument if that is an array.
 fn for_each_term(call: &Call, mut visit: impl FnMut(RawBsonRef)) -> Result<()> {

@@ -55,8 +55,8 @@ fn coerce<'v>(call: &Call, value: &'v Value) -> Result<Cow<'v, str>> {
 /// As C's `%g` prints.
 fn six_digits(number: f64) -> String {
     let digits = format!("{number:.5e}");
-    if number.is_subnormal() {
-        return digits;
+    if let Some((digits, exponent)) = digits.split_once('e').filter(|_| number.is_subnormal()) {
+        return format!("{}e{exponent}", digits.trim_end_matches('0').trim_end_matches('.'));
     }
     let rounded = digits.parse().unwrap_or(number);
     double_text(rounded, 6).to_ascii_lowercase().replace("infinity", "inf")
@@ -108,7 +108,7 @@ fn index_of_bytes<'a>(call: &Call<'a>) -> Result<Value<'a>> {
 fn index_of_characters<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     index_of(call, [40093, 40094], |text, wanted, range| {
         if text.is_empty() && wanted.is_empty() {
-            return Some(0).filter(|_| range.start == 0);
+            return (range.start == 0).then_some(0);
         }
         let rest = &text[text.char_indices().nth(range.start)?.0..];
         Some(range.start + rest[..rest.find(wanted)?].chars().count()).filter(|found| *found < range.end)

@@ -22,7 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$tanh", Exactly(1), |call| apply(call, ANY, f64::tanh, Real::tanh)),
     operator("$asinh", Exactly(1), |call| apply(call, ANY, f64::asinh, Real::asinh)),
     operator("$acosh", Exactly(1), |call| apply(call, (Included(1.0), ANY.1), f64::acosh, Real::acosh)),
-    operator("$atanh", Exactly(1), |call| apply(call, UNIT, f64::atanh, Real::atanh)),
+    operator("$atanh", Exactly(1), |call| apply(call, UNIT, atanh, Real::atanh)),
     operator("$atan2", Exactly(2), |call| binary(call, [51044, 51045], angle_of)),
     operator("$degreesToRadians", Exactly(1), |call| scale(call, PI / 180.0, || real::pi() / Real::from(180))),
     operator("$radiansToDegrees", Exactly(1), |call| scale(call, 180.0 / PI, || Real::from(180) / real::pi())),
@@ -51,6 +51,11 @@ fn apply(
             _ => Ok(Number::Double(of_double(number.to_f64()))),
         }
     })
+}
+
+/// The standard function loses digits below zero.
+fn atanh(number: f64) -> f64 {
+    number.abs().atanh().copysign(number)
 }
 
 fn angle_of(_: &Call, y: Number, x: Number) -> Result<Number> {

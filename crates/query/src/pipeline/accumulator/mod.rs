@@ -15,10 +15,10 @@ pub(super) use self::state::{State, malformed_partial};
 use crate::expression::builder::Builder;
 use crate::expression::call::{Parameters, parameters};
 use crate::expression::merged::Merged;
-use crate::expression::operators::statistics::{INPUT_AND_N, Percentiles, positive_count};
+use crate::expression::operators::statistics::{INPUT_AND_N, Percentiles};
 use crate::expression::{Value, is_nullish};
 use crate::number::Sum;
-use crate::{Collation, Context, Expression, Sort};
+use crate::{Collation, Context, Expression, Sort, as_i64, display, type_name};
 
 enum Kind {
     Count,
@@ -65,7 +65,9 @@ impl Accumulator {
         if argument.as_array().is_some() {
             bail!(40237, "the accumulator {name} takes one argument, not an array");
         }
-        Accumulator::parse_for_window(name, argument, context)
+        let mut accumulator = Accumulator::parse_for_window(name, argument, context)?;
+        accumulator.input.use_codes_of_group();
+        Ok(accumulator)
     }
 
     /// In a window, an array is an expression like any other.
@@ -108,7 +110,7 @@ impl Accumulator {
             Kind::MergeObjects => State::Merged(Merged::default()),
             Kind::Ranked { end, count: None, .. } => State::Ranked(Ranked::new(*end, 1).into()),
             Kind::Ranked { end, count: Some(count), .. } => {
-                let count = positive_count(count.evaluate(id.as_document().unwrap_or(&Doc::default()))?.or_null())?;
+                let count = count_of(count.evaluate(id.as_document().unwrap_or(&Doc::default()))?.or_null())?;
                 State::Ranked(Ranked::new(*end, count).into())
             }
             Kind::Percentiles(_) => State::Samples(Vec::new()),
@@ -125,6 +127,9 @@ impl Accumulator {
         match (&self.kind, self.input.evaluate(document)?.get()) {
             (Kind::List { .. } | Kind::Set { .. }, None) => Ok(()),
             (Kind::List { of_arrays: true } | Kind::Set { of_arrays: true }, Some(array)) => self.merge(state, array),
+            (Kind::MergeObjects, Some(value)) if !is_nullish(value) && value.as_document().is_none() => {
+                bail!(5911200, "$mergeObjects accumulates documents, not {}", type_name(value))
+            }
             (Kind::Ranked { order, .. }, value) if let State::Ranked(ranked) = state => {
                 self.rank(order, value.unwrap_or(RawBsonRef::Null), document, ranked)
             }
@@ -216,6 +221,13 @@ fn parse_sorted<'a>(name: &str, argument: RawBsonRef<'a>, context: &Context) -> 
 /// It may read the `_id` of its group.
 fn parse_count(specification: RawBsonRef, context: &Context) -> Result<Box<Expression>> {
     let count = Expression::parse(specification, context)?;
-    count.constant().map(|count| positive_count(count.or_null())).transpose()?;
+    count.constant().map(|count| count_of(count.or_null())).transpose()?;
     Ok(count.into())
+}
+
+fn count_of(value: RawBsonRef) -> Result<usize> {
+    match as_i64(value) {
+        Some(count @ 1..) => Ok(count as usize),
+        _ => bail!(7548606, "n must be a positive whole number, not {}", display(value)),
+    }
 }

@@ -52,7 +52,7 @@ pub(super) fn expand(argument: RawBsonRef, context: &Context) -> Result<Vec<Doc>
     let densify = Densify::parse(argument, context)?;
     let leading = densify.partition_paths.iter().filter(|_| !matches!(densify.bounds, Bounds::Full));
     let paths: Vec<_> = leading.chain([&densify.path]).map(String::as_str).collect();
-    Ok(sort_stage(&paths, &Doc::default())?.into_iter().chain([stage(DENSIFY, argument)?]).collect())
+    Ok(sort_stage(&paths, None)?.into_iter().chain([stage(DENSIFY, argument)?]).collect())
 }
 
 impl Densify {

@@ -44,12 +44,15 @@ impl Frame {
         }
         let axis = is_range.then(|| Axis::of(sort, "a window over a range", 5339902)).transpose()?;
         match sort.fields() {
-            [] if bounds != [None; 2] => bail!(5339901, "a bounded window needs a sortBy"),
             [field] if is_range && field.kind != KeyKind::Ascending => {
                 bail!(8947401, "a window over a range needs an ascending sortBy")
             }
             _ => Ok(Frame { bounds, axis, unit }),
         }
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        self.bounds != [None; 2]
     }
 
     /// Whether documents leave it as it moves on.

@@ -16,21 +16,39 @@ use crate::{Context, Expression, Number, Sort, as_i64, compare, is_nan, lookup};
 
 pub(super) struct Function {
     kind: Kind,
-    frame: Frame,
+    pub frame: Frame,
 }
 
 enum Kind {
     Accumulated(Accumulator),
+    /// In a window that slides, MongoDB gives null for NaN, and an int32 for one term.
     Deviation(Accumulator),
-    Covariance { pair: Expression, of_sample: bool },
+    Covariance {
+        pair: Expression,
+        of_sample: bool,
+    },
     Derivative(Curve),
     Integral(Curve),
-    Scaled { input: Expression, extremes: Box<[Accumulator; 2]>, target: [Number; 2] },
+    Scaled {
+        input: Expression,
+        extremes: Box<[Accumulator; 2]>,
+        target: [Number; 2],
+    },
     // The rest take no window.
     Position,
-    Rank { sort: Sort, is_dense: bool },
-    Shift { output: Expression, by: i32, default: Value<'static> },
-    MovingAverage { input: Expression, weight: Number },
+    Rank {
+        sort: Sort,
+        is_dense: bool,
+    },
+    Shift {
+        output: Expression,
+        by: i32,
+        default: Value<'static>,
+    },
+    MovingAverage {
+        input: Expression,
+        weight: Number,
+    },
     LastKnown(Expression),
     Interpolated(Curve),
 }
@@ -86,8 +104,12 @@ impl Function {
             Kind::Deviation(accumulator) => {
                 let mut slider = Slider::new(accumulator, partition)?;
                 Box::new(move |position| {
-                    let deviation = slider.result_for(frames(position)?)?;
-                    Ok(if is_nan(deviation.or_null()) { Value::NULL } else { deviation })
+                    let window = frames(position)?;
+                    Ok(match slider.result_for(window.clone())? {
+                        deviation if deviation.present().is_none_or(is_nan) => Value::NULL,
+                        _ if window.len() == 1 => 0.into(),
+                        deviation => deviation,
+                    })
                 })
             }
             Kind::Covariance { pair, of_sample } => covariance(pair, *of_sample, partition, frames)?,

@@ -76,14 +76,14 @@ fn partition_paths(value: Option<RawBsonRef<'_>>) -> Result<Vec<&str>> {
 }
 
 /// A `$sort` by some paths, ascending, and then in another order. There is none if both are empty.
-fn sort_stage(leading: &[&str], order: &RawDocument) -> Result<Option<Doc>> {
+fn sort_stage(leading: &[&str], order: Option<&RawDocument>) -> Result<Option<Doc>> {
     let mut sort = Builder::default();
     for (index, path) in leading.iter().enumerate() {
         if !leading[..index].contains(path) {
             sort.append(path, 1.into())?;
         }
     }
-    for (path, direction) in fields(order).filter(|(path, _)| !leading.contains(&path.as_str())) {
+    for (path, direction) in order.into_iter().flat_map(fields).filter(|(path, _)| !leading.contains(&path.as_str())) {
         sort.append(path.as_str(), direction)?;
     }
     Some(sort.finish()).filter(|sort| !sort.is_empty()).map(|sort| stage("$sort", sort)).transpose()

@@ -66,7 +66,7 @@ impl Covariance {
         match (self.xs.count, self.xs.count - i64::from(of_sample)) {
             (_, ..=0) => None,
             (1, _) => Some(Number::Double(0.0)),
-            (_, freedom) => Some(self.products.value().divide(Number::Int64(freedom))),
+            (_, freedom) => Some(self.products.value().divide(Number::Double(freedom as f64))),
         }
     }
 }

@@ -16,10 +16,10 @@ use crate::{Collation, Context, Expression, Sort};
 const PARTITION_FIELD: &str = "_shardinePartition";
 
 /// The partition's expression, the order and the output.
-fn read(argument: RawBsonRef<'_>) -> Result<(Option<RawBsonRef<'_>>, Doc, &RawDocument)> {
+fn read(argument: RawBsonRef<'_>) -> Result<(Option<RawBsonRef<'_>>, Option<&RawDocument>, &RawDocument)> {
     let names = &[("partitionBy", OPTIONAL), ("sortBy", OPTIONAL), ("output", MISSING_FIELD)];
     let given = options("$setWindowFields", argument, names)?;
-    let order = given[1].map_or(Ok(Doc::default()), |order| document("sortBy", Some(order)).map(Doc::from))?;
+    let order = given[1].map(|order| document("sortBy", Some(order))).transpose()?;
     Ok((given[0], order, document("output", given[2])?))
 }
 
@@ -42,9 +42,13 @@ pub(super) fn expand(argument: RawBsonRef, context: &Context) -> Result<Vec<Doc>
     };
     let key = path.map(|path| format!("${path}"));
     let key = key.as_deref().map_or(RawBsonRef::Null, RawBsonRef::String);
-    let windows = Builder::document_of([("partitionBy", key), ("sortBy", (&order).into()), ("output", output.into())])?;
+    let windows = Builder::document_of([
+        ("partitionBy", key),
+        ("sortBy", order.map_or(RawBsonRef::Null, Into::into)),
+        ("output", output.into()),
+    ])?;
     let windows = stage(WINDOWS, windows.or_null())?;
-    Ok([before, sort_stage(path.as_slice(), &order)?, Some(windows), after].into_iter().flatten().collect())
+    Ok([before, sort_stage(path.as_slice(), order)?, Some(windows), after].into_iter().flatten().collect())
 }
 
 fn check_key(key: RawBsonRef) -> Result<()> {
@@ -67,12 +71,17 @@ pub(super) struct Windows {
 impl Windows {
     pub fn parse(argument: RawBsonRef, context: &Context) -> Result<Windows> {
         let (partition, order, output) = read(argument)?;
-        let sort = Sort::parse(&order, context)?;
+        let sort = Sort::parse(order.unwrap_or(&Doc::default()), context)?;
+        let functions = fields(output).map(|(_, call)| Function::parse(call, &sort, context));
+        let functions = functions.collect::<Result<Vec<_>>>()?;
+        if order.is_none() && functions.iter().any(|function| function.frame.is_bounded()) {
+            bail!(5339901, "a bounded window needs a sortBy");
+        }
         Ok(Windows {
             partition_by: Expression::parse(partition.unwrap_or(RawBsonRef::Null), context)?,
             collation: context.collation.clone(),
             output: supplied_fields(fields(output).map(|(path, _)| path.as_str()))?,
-            functions: fields(output).map(|(_, call)| Function::parse(call, &sort, context)).collect::<Result<_>>()?,
+            functions,
             key: Vec::new(),
             partition: Vec::new(),
             bytes: 0,

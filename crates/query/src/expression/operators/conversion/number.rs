@@ -22,7 +22,7 @@ pub fn cast(number: Number, target: ElementType) -> Option<Number> {
 pub fn parse(text: &str, target: ElementType, base: Option<u32>) -> Option<Number> {
     let number = match (target, base) {
         (ElementType::Double, None) => Number::Double(text.parse().ok()?),
-        (ElementType::Decimal128, None) => text.parse::<f64>().ok().map(|_| decimal::from_text(text))?.into(),
+        (ElementType::Decimal128, None) => text.parse::<f64>().ok().and_then(|_| decimal::truncated(text))?.into(),
         _ => return cast(Number::Int64(i64::from_str_radix(text, base.unwrap_or(10)).ok()?), target),
     };
     // Digits that became infinity or zero are out of the type's range.
