@@ -1,9 +1,9 @@
 //! What a command gives all of its filters, expressions and sorts. It is fixed when they are compiled.
 
+use bson::DateTime;
 use bson::raw::{RawBsonRef, RawDocument};
-use bson::{DateTime, Timestamp};
 use serde::{Deserialize, Serialize};
-use shardine_wire::{Doc, Result, bail, fields};
+use shardine_wire::{ClusterTime, Doc, Result, bail, fields};
 
 use crate::expression::builder::Builder;
 use crate::expression::{Value, check_user_variable};
@@ -20,8 +20,8 @@ pub struct Context {
     pub forbids_disk: bool,
     /// What such a stage may hold in memory, if not the usual.
     pub stage_bytes: Option<usize>,
-    /// `$$NOW` in milliseconds, so that every shard and every batch has the same.
-    now: Option<i64>,
+    /// `$$NOW` in milliseconds and `$$CLUSTER_TIME`, so that every shard and every batch has the same.
+    began: Option<(i64, ClusterTime)>,
     /// Innermost last. A value is the one field of a document, which is empty for a missing one. A variable
     /// that is only declared has none.
     variables: Vec<(String, Option<Doc>)>,
@@ -30,7 +30,7 @@ pub struct Context {
 impl Context {
     /// For a command that begins now, with its `collation` and its `let`.
     pub fn new(collation: Option<&RawDocument>, variables: Option<&RawDocument>) -> Result<Context> {
-        let mut context = Context { now: Some(DateTime::now().timestamp_millis()), ..Context::default() };
+        let mut context = Context { began: Some(now()), ..Context::default() };
         context.set_collation(collation)?;
         for (name, specification) in variables.into_iter().flat_map(fields) {
             if matches!(name.as_str(), "NOW" | "CLUSTER_TIME") {
@@ -86,15 +86,16 @@ impl Context {
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<Value<'_>> {
-        let now = || self.now.map_or_else(DateTime::now, DateTime::from_millis);
+        let began = || self.began.unwrap_or_else(now);
         match self.variables.iter().rev().find(|(bound, _)| bound == name) {
             Some((_, holder)) => Some(lookup(holder.as_ref()?, "").into()),
-            None if name == "NOW" => Some(now().into()),
-            None if name == "CLUSTER_TIME" => {
-                let time = Timestamp { time: (now().timestamp_millis() / 1000) as u32, increment: 1 };
-                Some(RawBsonRef::Timestamp(time).into())
-            }
+            None if name == "NOW" => Some(DateTime::from_millis(began().0).into()),
+            None if name == "CLUSTER_TIME" => Some(RawBsonRef::Timestamp(began().1.into()).into()),
             None => None,
         }
     }
+}
+
+fn now() -> (i64, ClusterTime) {
+    (DateTime::now().timestamp_millis(), ClusterTime::wall())
 }

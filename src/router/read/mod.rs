@@ -144,6 +144,9 @@ impl Read {
                         router,
                         &views::listing::stored_views(&router.routing.cached(), self.namespace.database()),
                     ),
+                    None if filter.near().is_some() && !filter.has_near() => {
+                        bail!(NamespaceNotFound, "$geoNear needs the collection {}", self.namespace)
+                    }
                     None => self.over(router, &[]),
                 };
             };

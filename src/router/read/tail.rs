@@ -25,8 +25,11 @@ struct Tailing {
 impl Read {
     pub async fn tail(self, router: &Arc<Router>) -> Result<Cursor> {
         let Read { namespace, plan, context, .. } = self.resolved(router).await?;
+        if !plan.whole.is_empty() {
+            bail!(InvalidPipelineOperator, "a view cannot be tailed");
+        }
         let Some(collection) = router.routing.collection(&namespace).await? else { return Ok(Cursor::default()) };
-        if collection.spec.options.cap.is_none() || !plan.whole.is_empty() {
+        if collection.spec.options.cap.is_none() {
             bail!(BadValue, "only a capped collection can be tailed");
         }
         let tailing =

@@ -102,8 +102,12 @@ impl Checker {
             }
             expanded.extend(steps);
         }
+        let does_nothing =
+            |stage: &&Doc| matches!(parts(stage), Ok(("$match", RawBsonRef::Document(filter))) if filter.is_empty());
+        let idle = stages.iter().take_while(does_nothing).count();
         for (place, stage) in stages.iter().enumerate() {
-            check_place(stage, place == 0 && owner != Owner::Facet, place + 1 == stages.len())?;
+            let is_first = place == 0 || place == idle && parts(stage)?.0 == "$geoNear";
+            check_place(stage, is_first && owner != Owner::Facet, place + 1 == stages.len())?;
         }
         Ok(expanded)
     }

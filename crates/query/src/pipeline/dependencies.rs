@@ -11,6 +11,11 @@ use crate::{is_number, is_truthy};
 
 pub(super) type Names<'a> = BTreeSet<&'a str>;
 
+/// Whether the operator or the stage can give two results for one input.
+pub(super) fn is_random(name: &str) -> bool {
+    matches!(name, "$rand" | "$sample" | "$sampleRate" | "$createUUID" | "$createObjectId" | "$currentDate")
+}
+
 fn root(path: &str) -> &str {
     split_first(path).0
 }
@@ -49,7 +54,8 @@ fn expression_reads<'a>(value: RawBsonRef<'a>, names: &mut Names<'a>) -> Option<
         RawBsonRef::Document(document) => {
             for (name, value) in fields(document) {
                 match (name.as_str(), value) {
-                    ("$getField" | "$rand" | "$meta", _) => return None,
+                    ("$getField" | "$meta", _) => return None,
+                    (name, _) if is_random(name) => return None,
                     ("sortBy", RawBsonRef::Document(order)) => names.extend(roots(order)),
                     _ => {}
                 }

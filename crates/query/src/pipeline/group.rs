@@ -73,7 +73,9 @@ impl Group {
     }
 
     pub fn depends_on_order(&self) -> bool {
-        self.accumulators.iter().any(|(_, accumulator)| accumulator.depends_on_order())
+        // Of the strings that a collation holds equal, the first is kept.
+        !self.table.collation.is_simple() && !self.only_counts()
+            || self.accumulators.iter().any(|(_, accumulator)| accumulator.depends_on_order())
     }
 }
 

@@ -72,7 +72,8 @@ impl SplitPipeline {
             _ => split.share(&stages, context)?,
         }
         let is_text = |stage: &Doc| matches!(parts(stage), Ok(("$match", RawBsonRef::Document(filter))) if has_operator(filter, &["$text"]));
-        if whole.iter().skip_while(|stage| name_of(stage) == "$match").any(is_text) {
+        let mut later = whole.iter().skip_while(|stage| name_of(stage) == "$match");
+        if later.any(is_text) || whole.iter().filter(|stage| is_text(stage)).count() > 1 {
             bail!(17313, "a $match with $text must come first");
         }
         // A nested pipeline has metadata of its own.

@@ -8,6 +8,7 @@ use crate::element::mentions;
 use crate::expression::builder::{ARRAY, Builder};
 use crate::expression::{Value, is_nullish};
 use crate::pipeline::client::{has_operator, is_source};
+use crate::pipeline::dependencies::is_random;
 use crate::pipeline::distinct::for_each_value;
 use crate::pipeline::optimize::name_of;
 use crate::pipeline::parse::parts;
@@ -102,8 +103,8 @@ impl Lookup {
 
     /// Whether every local document has the same matches.
     pub fn is_uncorrelated(&self) -> bool {
-        let is_random = |stage: &Doc| mentions(stage, &|name, _| matches!(name, "$sample" | "$rand" | "$sampleRate"));
-        self.equality.is_none() && self.variables.0.is_empty() && !self.foreign.stages.iter().any(is_random)
+        let varies = |stage: &Doc| mentions(stage, &|name, _| is_random(name));
+        self.equality.is_none() && self.variables.0.is_empty() && !self.foreign.stages.iter().any(varies)
     }
 
     /// A probe for many local documents, unless the pipeline must start at the collection. It then runs on what the
