@@ -47,6 +47,11 @@ impl Context {
         Ok(context)
     }
 
+    /// Brings `$$CLUSTER_TIME` up to the latest that the router has seen.
+    pub fn observe(&mut self, latest: ClusterTime) {
+        self.began = self.began.map(|(millis, time)| (millis, time.max(latest)));
+    }
+
     /// An empty collation is none.
     pub fn set_collation(&mut self, specification: Option<&RawDocument>) -> Result<()> {
         if let Some(specification) = specification.filter(|specification| !specification.is_empty()) {

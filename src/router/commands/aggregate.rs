@@ -39,6 +39,7 @@ pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
     let (cursor, is_explained) = (take_cursor(arguments)?, arguments.strict_flag("explain")?);
     let bypasses_validation = arguments.flag("bypassDocumentValidation")?;
     let mut context = arguments.query_context(true)?;
+    context.observe(call.router.clock.now());
     context.forbids_disk = arguments.strict_boolean("allowDiskUse")? == Some(false);
     arguments.finish_refusing(&["rawData"])?;
 
@@ -59,7 +60,7 @@ pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
     }
     match stages.first().and_then(|first| fields(first).next()).map_or("", |(name, _)| name.as_str()) {
         "$documents" if !is_on_database => bail!(InvalidNamespace, "$documents runs on a database, not a collection"),
-        first @ ("$currentOp" | "$listLocalSessions") if !is_local_read(call) => {
+        first @ ("$currentOp" | "$listLocalSessions" | "$planCacheStats") if !is_local_read(call) => {
             bail!(InvalidOptions, "{first} can be read only with the read concern 'local'")
         }
         first if is_on_database && !is_source(first) => bail!(InvalidNamespace, "this pipeline needs a collection"),

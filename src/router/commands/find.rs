@@ -2,8 +2,8 @@
 
 use bson::raw::{RawArrayBuf, RawBsonRef};
 use bson::rawdoc;
-use shardine_query::{SplitPipeline, as_i64};
-use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail, error, field};
+use shardine_query::{SplitPipeline, as_i64, is_number};
+use shardine_wire::{Code, Error, MAX_DOCUMENT_BYTES, Result, bail, field};
 
 use super::{Reply, number};
 use crate::router::arguments::Arguments;
@@ -28,6 +28,7 @@ pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
     };
     arguments.allow(&["oplogReplay"]);
     let mut context = arguments.query_context(true)?;
+    context.observe(call.router.clock.now());
     context.forbids_disk = arguments.strict_boolean("allowDiskUse")? == Some(false);
     let (is_tailable, awaits_data) = (arguments.strict_flag("tailable")?, arguments.strict_flag("awaitData")?);
     let (returns_key, shows_record_id) = (arguments.strict_flag("returnKey")?, arguments.strict_flag("showRecordId")?);
@@ -78,9 +79,10 @@ pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
     let (filter, hint) = (arguments.document("query")?.unwrap_or_default(), GivenHint::take_from(arguments)?);
     let skip = arguments.count("skip")?.unwrap_or(0);
     let whole = |limit| {
+        let code = if is_number(limit) && as_i64(limit).is_none() { Code::FailedToParse } else { Code::BadValue };
         as_i64(limit)
             .and_then(i64::checked_abs)
-            .ok_or_else(|| error!(BadValue, "the limit of count must be an integer"))
+            .ok_or_else(|| Error::new(code, "the limit of count must be an integer"))
     };
     let limit = arguments.take("limit").map(whole).transpose()?;
     let limit = limit.filter(|limit| *limit != 0).map(|limit| skip.saturating_add(limit as u64));

@@ -24,8 +24,9 @@ struct Tailing {
 
 impl Read {
     pub async fn tail(self, router: &Arc<Router>) -> Result<Cursor> {
+        let named = self.namespace.clone();
         let Read { namespace, plan, context, .. } = self.resolved(router).await?;
-        if !plan.whole.is_empty() {
+        if namespace != named {
             bail!(InvalidPipelineOperator, "a view cannot be tailed");
         }
         let Some(collection) = router.routing.collection(&namespace).await? else { return Ok(Cursor::default()) };
