@@ -1,10 +1,9 @@
 //! Reads the fields of a command or of one of its statements. A field that nobody takes is an error, never ignored.
 
-use std::cmp::Ordering;
-
 use bson::raw::{RawArray, RawBinaryRef, RawBsonRef, RawDocument};
 use bson::spec::BinarySubtype;
-use shardine_query::{Context, Number, as_i64, compare, is_number, is_truthy, type_name};
+pub use shardine_query::rounded as as_integer;
+use shardine_query::{Context, Number, is_number, is_truthy, type_name};
 use shardine_wire::{Doc, Error, Result, bail, error, field, fields, items};
 
 /// Far more than any command has.
@@ -219,21 +218,6 @@ impl<'a> Arguments<'a> {
 pub fn uuid_in(binary: RawBinaryRef) -> Result<[u8; 16]> {
     let bytes = binary.bytes.try_into().ok().filter(|_| binary.subtype == BinarySubtype::Uuid);
     bytes.ok_or_else(|| error!(InvalidUUID, "a UUID is 16 bytes of binary subtype 4"))
-}
-
-/// As MongoDB reads the numbers in a command: a double is cut toward zero, a decimal is rounded, and NaN is 0.
-pub fn as_integer(value: RawBsonRef) -> Option<i64> {
-    let rounded = || {
-        // The nearest double may be a tie that the decimal is not.
-        let nearest = Number::of(value)?.to_f64();
-        Some(match compare(value, nearest.into()) {
-            Ordering::Less => nearest.next_down(),
-            Ordering::Equal => nearest,
-            Ordering::Greater => nearest.next_up(),
-        })
-    };
-    let rounded = || rounded().map(f64::round_ties_even);
-    as_i64(value).or_else(|| value.as_f64().or_else(rounded).map(|number| number as i64))
 }
 
 pub fn is_simple_collation(collation: &RawDocument) -> bool {

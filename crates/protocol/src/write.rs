@@ -100,13 +100,18 @@ pub enum Recording {
 
 /// An update as the client wrote it: a document with the update under one of three names, and perhaps `arrayFilters`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct UpdateSpec(pub Doc);
+pub struct UpdateSpec {
+    pub holder: Doc,
+    /// A replacement's empty timestamps are stored as they are, rather than as the time.
+    pub keeps_empty_timestamps: bool,
+}
 
 impl UpdateSpec {
     pub fn compile(&self, context: &Context) -> Result<Update> {
-        let update = ["u", "updateMods", "update"].into_iter().find_map(|name| field(&self.0, name));
-        let array_filters = field(&self.0, "arrayFilters").and_then(RawBsonRef::as_array);
-        Update::parse(update.unwrap_or(RawBsonRef::Null), array_filters, context)
+        let update = ["u", "updateMods", "update"].into_iter().find_map(|name| field(&self.holder, name));
+        let array_filters = field(&self.holder, "arrayFilters").and_then(RawBsonRef::as_array);
+        let update = Update::parse(update.unwrap_or(RawBsonRef::Null), array_filters, context)?;
+        Ok(if self.keeps_empty_timestamps { update.keeping_empty_timestamps() } else { update })
     }
 }
 

@@ -48,4 +48,4 @@ pub use range::{KeyRange, RangeSet};
 pub use sort::Sort;
 pub use storable::{check_storable, prepare_insert};
 pub use update::*;
-pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, type_name};
+pub use value::{TypeClass, as_i64, compare, is_nan, is_number, is_truthy, rounded, type_name};

@@ -78,7 +78,7 @@ fn check_no_operator_names(value: RawBsonRef) -> Result<()> {
     })
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Timestamps {
     Fill,
     Keep,

@@ -207,7 +207,16 @@ pub(crate) fn truncate(value: RawBsonRef) -> Option<(i64, bool)> {
 
 /// A number as MongoDB reads a count or a direction: a double is cut toward zero, a decimal is rounded, and NaN is 0.
 pub fn rounded(value: RawBsonRef) -> Option<i64> {
-    let nearest = || Some(Number::of(value)?.to_f64().round_ties_even());
+    let nearest = || {
+        // The nearest double may be a tie that the decimal is not.
+        let double = Number::of(value)?.to_f64();
+        let on_same_side = match compare(value, double.into()) {
+            Ordering::Less => double.next_down(),
+            Ordering::Equal => double,
+            Ordering::Greater => double.next_up(),
+        };
+        Some(on_same_side.round_ties_even())
+    };
     as_i64(value).or_else(|| value.as_f64().or_else(nearest).map(|number| number as i64))
 }
 

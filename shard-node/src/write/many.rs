@@ -11,7 +11,7 @@ use shardine_protocol::write::Outcome;
 use shardine_query::{KeyRange, RangeSet};
 use shardine_replica::View;
 use shardine_wire::link::Caller;
-use shardine_wire::{Result, error};
+use shardine_wire::{ClusterTime, Result, error};
 
 use super::modify::Write;
 use crate::read::{Match, Reading, Selector, Source, Visitor};
@@ -21,11 +21,18 @@ use crate::store::{Existing, Store, layout};
 /// Bounds the positions held at once. An index that leads to more gives way to a scan, which needs no sorting.
 const POSITIONS_MAX: usize = 256 * 1024;
 
-struct Positions(Vec<Vec<u8>>);
+/// A match's position, and the commit time of the version that matched.
+type Found = (Vec<u8>, Option<ClusterTime>);
+
+struct Positions(Vec<Found>);
+
+fn commit_time(record: &[u8]) -> Option<ClusterTime> {
+    record.first_chunk().map(|time| ClusterTime(u64::from_be_bytes(*time)))
+}
 
 impl Visitor for Positions {
     fn visit(&mut self, found: &Match) -> Result<ControlFlow<()>> {
-        self.0.push(found.position.to_vec());
+        self.0.push((found.position.to_vec(), commit_time(found.record)));
         Ok(if self.0.len() < POSITIONS_MAX { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 }
@@ -51,7 +58,7 @@ impl Shard {
             let (_, Positions(mut positions), is_last) = search.await?;
             if is_last || is_in_order {
                 positions.sort_unstable();
-                positions.dedup();
+                positions.dedup_by(|a, b| a.0 == b.0);
                 self.modify_each(write, &positions, outcome).await?;
             }
             if is_last {
@@ -70,7 +77,7 @@ impl Shard {
         Ok(())
     }
 
-    async fn modify_each(&self, write: &Write, positions: &[Vec<u8>], outcome: &mut Outcome) -> Result<()> {
+    async fn modify_each(&self, write: &Write, positions: &[Found], outcome: &mut Outcome) -> Result<()> {
         let mut pending = positions.iter().peekable();
         while pending.peek().is_some() {
             write.deadline.check().and(Caller::current().check())?;
@@ -85,16 +92,17 @@ impl Shard {
 fn modify_some<'a>(
     store: &mut Store,
     write: &Write,
-    pending: &mut impl Iterator<Item = &'a Vec<u8>>,
+    pending: &mut impl Iterator<Item = &'a Found>,
     outcome: &mut Outcome,
 ) -> Result<()> {
     let collection = store.collections.get(write.scope.collection)?;
     let mut bytes = 0;
-    for position in pending.take(STEP_DOCUMENTS) {
+    for (position, time) in pending.take(STEP_DOCUMENTS) {
         // First, since a document that is missing may only have moved.
         collection.check_writable(position)?;
+        // A filter may be random, so only a newer version is tried again.
         if let Some(record) = store.writer.get(&collection.records.key(position))?
-            && write.criteria.filter.matches(layout::document_in(&record)?)?
+            && (commit_time(&record) == *time || write.criteria.filter.matches(layout::document_in(&record)?)?)
         {
             let written = write.apply(store, &collection, Existing { position, value: &record })?;
             outcome.written.matched += written.matched;

@@ -73,7 +73,9 @@ fn attempt(store: &mut Store, write: &Write, room: &Result<()>, search: Search) 
             first.0
         }
         Search::Done(Some(found)) => match store.writer.get(&collection.records.key(&found.position))? {
-            Some(record) if write.criteria.filter.matches(layout::document_in(&record)?)? => {
+            Some(record)
+                if record == found.record || write.criteria.filter.matches(layout::document_in(&record)?)? =>
+            {
                 Some(FirstMatch { record, ..found })
             }
             _ => return Ok(None),

@@ -27,7 +27,7 @@ pub async fn data_size(mut call: Call<'_>) -> Reply {
     let mut take = |name| arguments.document(name).map(|given| given.filter(|given| !given.is_empty()));
     let (key, min, max) = (take("keyPattern")?, take("min")?, take("max")?);
     // The answer is exact either way.
-    arguments.strict_flag("estimate")?;
+    arguments.flag("estimate")?;
     arguments.finish_refusing(&["maxSize", "maxObjects"])?;
     call.router.routing.fresh().await?.refuse_view(&namespace)?;
     let (documents, bytes) = match (min, max) {

@@ -61,6 +61,7 @@ pub async fn database_statistics(mut call: Call<'_>) -> Reply {
     check_database_name(name)?;
     call.arguments.finish_refusing(&["freeStorage"])?;
     let census = Census::take(call.router, |collection| collection.spec.namespace.database() == name).await?;
+    let scaled = |bytes: i64| bytes as f64 / scale as f64;
     let describe = |totals: Totals| {
         rawdoc! {
             "db": name,
@@ -68,11 +69,11 @@ pub async fn database_statistics(mut call: Call<'_>) -> Reply {
             "views": number(views_in(&census.catalog, name).count()),
             "objects": number(totals.size.documents),
             "avgObjSize": totals.size.bytes as f64 / totals.size.documents.max(1) as f64,
-            "dataSize": number(totals.size.bytes / scale),
-            "storageSize": number(totals.size.bytes / scale),
+            "dataSize": scaled(totals.size.bytes),
+            "storageSize": scaled(totals.size.bytes),
             "indexes": number(totals.index_bytes.len()),
-            "indexSize": number(totals.all_index_bytes() / scale),
-            "totalSize": number(totals.total_bytes() / scale),
+            "indexSize": scaled(totals.all_index_bytes()),
+            "totalSize": scaled(totals.total_bytes()),
             "scaleFactor": number(scale),
         }
     };

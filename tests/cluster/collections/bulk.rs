@@ -1,9 +1,9 @@
-//! The `bulkWrite` command.
+//! Batches of writes, and the `bulkWrite` command.
 
 use bson::{Binary, Document, Uuid, doc};
 
 use super::{ids, reply};
-use crate::harness::{Cluster, documents_in, integer, namespace, shard_name};
+use crate::harness::{Cluster, documents_in, integer, namespace, numbered, shard_name};
 
 fn bulk(operations: Vec<Document>, is_ordered: bool) -> Document {
     let collections = [doc! { "ns": namespace("a") }, doc! { "ns": namespace("b") }];
@@ -60,4 +60,23 @@ async fn a_retry_repeats_nothing_after_both_collections_have_moved() {
     }
     assert_eq!(cluster.find("a", doc! {}).await, [doc! { "_id": 1, "n": 10 }]);
     assert_eq!(ids(&cluster, "b").await, [2]);
+}
+
+#[tokio::test]
+async fn a_replacement_keeps_an_empty_timestamp_only_if_asked() {
+    let (cluster, empty) = (Cluster::start(1).await, bson::Timestamp { time: 0, increment: 0 });
+    for keeps in [true, false, true] {
+        let replace = doc! { "q": { "_id": 1 }, "u": { "at": empty }, "upsert": true };
+        cluster.run(doc! { "update": "a", "updates": [replace], "bypassEmptyTsReplacement": keeps }).await;
+        assert_eq!(cluster.find("a", doc! {}).await[0].get_timestamp("at").unwrap() == empty, keeps);
+    }
+}
+
+#[tokio::test]
+async fn a_random_filter_is_tried_once_for_each_document() {
+    let cluster = Cluster::start(1).await;
+    cluster.insert("a", &numbered(0..4000, 0)).await;
+    let reply = cluster.run(doc! { "delete": "a", "deletes": [{ "q": { "$sampleRate": 0.5 }, "limit": 0 }] }).await;
+    // Fifteen standard deviations either way. Two tries would give 1,000.
+    assert!((1500..2500).contains(&integer(&reply, "n")), "{reply}");
 }

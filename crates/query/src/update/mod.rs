@@ -23,7 +23,7 @@ pub struct Update(Form);
 #[derive(Debug)]
 enum Form {
     Operators(Tree),
-    Replacement(RawDocumentBuf),
+    Replacement(RawDocumentBuf, Timestamps),
     Pipeline(Transform),
 }
 
@@ -35,7 +35,7 @@ impl Update {
                 Some((name, _)) if is_reserved(name.as_str()) => {
                     Form::Operators(Tree::parse(document, array_filters, context)?)
                 }
-                _ => Form::Replacement(document.to_owned()),
+                _ => Form::Replacement(document.to_owned(), Timestamps::Fill),
             },
             RawBsonRef::Array(_) if array_filters.is_some_and(|filters| items(filters).next().is_some()) => {
                 bail!(FailedToParse, "arrayFilters cannot be used with a pipeline")
@@ -45,14 +45,21 @@ impl Update {
         }))
     }
 
+    pub fn keeping_empty_timestamps(mut self) -> Update {
+        if let Form::Replacement(_, timestamps) = &mut self.0 {
+            *timestamps = Timestamps::Keep;
+        }
+        self
+    }
+
     pub fn is_replacement(&self) -> bool {
-        matches!(self.0, Form::Replacement(_))
+        matches!(self.0, Form::Replacement(..))
     }
 
     /// MongoDB compares a replacement with the old document before it adds the `_id`, and so counts one that does not
     /// begin with that as a modification.
     pub fn always_counts(&self) -> bool {
-        matches!(&self.0, Form::Replacement(new) if fields(new).next().is_none_or(|(name, _)| name != "_id"))
+        matches!(&self.0, Form::Replacement(new, _) if fields(new).next().is_none_or(|(name, _)| name != "_id"))
     }
 
     /// What `document`, which matches `filter`, becomes. The result has passed [`check_storable`].
@@ -105,13 +112,13 @@ impl Update {
                 }
                 Ok(new)
             }
-            Form::Replacement(new) => {
+            Form::Replacement(new, timestamps) => {
                 if let Some((name, _)) = fields(new).find(|(name, _)| is_reserved(name.as_str()))
                     && matched_by.is_some()
                 {
                     bail!(DollarPrefixedFieldName, "a replacement cannot have the field '{name}': it starts with '$'");
                 }
-                replace(old, new, Timestamps::Fill)
+                replace(old, new, *timestamps)
             }
             Form::Pipeline(transform) => replace(old, &transform.apply(old)?, Timestamps::Keep),
         }

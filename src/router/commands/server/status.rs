@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bson::raw::cstr;
 use bson::{DateTime, rawdoc};
-use shardine_wire::number;
+use shardine_query::is_truthy;
+use shardine_wire::{fields, number};
 
 use crate::router::call::Call;
 use crate::router::commands::Reply;
 use crate::router::views::COMPATIBLE_VERSION;
 
-pub async fn server_status(call: Call<'_>) -> Reply {
+pub async fn server_status(mut call: Call<'_>) -> Reply {
     let (router, traffic) = (call.router, &call.router.metrics.traffic);
     let calls = |is_counted: &dyn Fn(&str) -> bool| {
         let counted = router.commands.iter().filter(|(name, command, _)| *name == command.name && is_counted(name));
@@ -20,7 +21,7 @@ pub async fn server_status(call: Call<'_>) -> Reply {
     let of = |command: &str| calls(&|name| name == command);
     let uptime_millis = DateTime::now().timestamp_millis() - router.info.started_millis;
     let (resident, mapped) = memory_megabytes().unwrap_or_default();
-    Ok(rawdoc! {
+    let status = rawdoc! {
         "host": router.info.address.as_str(),
         "version": COMPATIBLE_VERSION,
         "process": "mongos",
@@ -48,7 +49,9 @@ pub async fn server_status(call: Call<'_>) -> Reply {
         },
         "mem": { "bits": usize::BITS as i32, "resident": number(resident), "virtual": number(mapped), "supported": mapped > 0 },
         "metrics": { "cursor": { "open": { "total": router.cursors.count() as i64 } } },
-    })
+    };
+    let mut is_wanted = |section| call.arguments.take(section).is_none_or(is_truthy);
+    Ok(fields(&status).filter(|(name, value)| value.as_document().is_none() || is_wanted(name.as_str())).collect())
 }
 
 /// Resident and virtual, where the system has `/proc`.

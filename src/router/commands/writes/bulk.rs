@@ -4,11 +4,11 @@ use bson::raw::{RawDocumentBuf, cstr};
 use bson::rawdoc;
 use shardine_catalog::Namespace;
 use shardine_protocol::write::Recording;
-use shardine_query::{Context, Pipeline};
+use shardine_query::Pipeline;
 use shardine_wire::{Doc, Error, Result, bail, fields, number};
 
-use super::statements::{BULK_NAMES, take_bulk_delete, take_update};
-use super::{ERROR_BYTES_MAX, affected, parse_writing, run, store, take_variables};
+use super::statements::{BULK_NAMES, Shared, take_bulk_delete, take_update};
+use super::{ERROR_BYTES_MAX, affected, parse_writing, run, store};
 use crate::router::arguments::Arguments;
 use crate::router::call::Call;
 use crate::router::commands::Reply;
@@ -28,11 +28,10 @@ enum Run {
 
 pub async fn bulk_write(mut call: Call<'_>) -> Reply {
     let targets = call.documents("nsInfo")?.iter().map(parse_target).collect::<Result<Vec<_>>>()?;
-    let (operations, context) = (call.batch("ops")?, take_variables(&mut call)?);
-    let parse = |(number, given)| parse_operation(number, given, targets.len(), &context);
+    let (operations, shared) = (call.batch("ops")?, Shared::take_from(&mut call.arguments)?);
+    let parse = |(number, given)| parse_operation(number, given, targets.len(), &shared);
     let operations = (0..).zip(&operations).map(parse).collect::<Result<Vec<_>>>()?;
     let (is_errors_only, options) = (call.arguments.strict_flag("errorsOnly")?, list_options(&mut call.arguments)?);
-    let keeps_empty_timestamps = call.arguments.flag("bypassEmptyTsReplacement")?;
     let mut writing = parse_writing(&mut call, targets[0].0.clone())?;
 
     let mut report = Report { is_errors_only, ..Report::default() };
@@ -44,7 +43,9 @@ pub async fn bulk_write(mut call: Call<'_>) -> Reply {
             None => Ok(()),
         };
         match (batch, expected) {
-            (Run::Inserts(_, documents), Ok(())) => report.insert(&writing, documents, keeps_empty_timestamps).await?,
+            (Run::Inserts(_, documents), Ok(())) => {
+                report.insert(&writing, documents, shared.keeps_empty_timestamps).await?
+            }
             (Run::Modifications(_, tasks), Ok(())) => {
                 run(&writing, tasks).await?.iter().for_each(|task| report.add(task))
             }
@@ -60,7 +61,7 @@ pub async fn bulk_write(mut call: Call<'_>) -> Reply {
 
     report.entries.sort_by_key(|(number, _)| *number);
     let entries = report.entries.into_iter().map(|(_, entry)| entry).collect();
-    let cursor = Cursor::over(entries, Pipeline::new(&[], &context)?)?;
+    let cursor = Cursor::over(entries, Pipeline::new(&[], &shared.context)?)?;
     let mut reply = call.router.cursors.open("admin.$cmd.bulkWrite", cursor, options, &call.common).await?;
     reply.append(cstr!("nErrors"), number(report.errors));
     reply.append(cstr!("nInserted"), number(report.inserted));
@@ -80,7 +81,7 @@ fn parse_target(given: &Doc) -> Result<Target> {
     })
 }
 
-fn parse_operation(number: u32, given: &Doc, targets: usize, context: &Context) -> Result<Run> {
+fn parse_operation(number: u32, given: &Doc, targets: usize, shared: &Shared) -> Result<Run> {
     let Some(kind @ ("insert" | "update" | "delete")) = fields(given).next().map(|(name, _)| name.as_str()) else {
         bail!(IDLUnknownField, "an operation of bulkWrite begins with 'insert', 'update' or 'delete'");
     };
@@ -88,8 +89,8 @@ fn parse_operation(number: u32, given: &Doc, targets: usize, context: &Context) 
         let target = arguments.required(kind, Arguments::count)? as usize;
         let operation = match kind {
             "insert" => Run::Inserts(target, vec![(number, arguments.required("document", Arguments::document)?)]),
-            "update" => Run::Modifications(target, vec![take_update(number, arguments, given, BULK_NAMES, context)?]),
-            _ => Run::Modifications(target, vec![take_bulk_delete(number, arguments, context)?]),
+            "update" => Run::Modifications(target, vec![take_update(number, arguments, given, BULK_NAMES, shared)?]),
+            _ => Run::Modifications(target, vec![take_bulk_delete(number, arguments, shared)?]),
         };
         if target >= targets {
             bail!(BadValue, "nsInfo has no entry {target}");

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bson::raw::{RawArrayBuf, RawBson, RawBsonRef, RawDocumentBuf, cstr};
 use bson::rawdoc;
 use shardine_catalog::Namespace;
-use shardine_query::{Context, Projection};
+use shardine_query::Projection;
 use shardine_wire::{Doc, Error, Result, field};
 
 use super::{Reply, number};
@@ -17,6 +17,7 @@ use crate::router::reply::describe;
 use crate::router::views::config_writes;
 use crate::router::write::{Inserted, Task, Writing};
 pub use bulk::bulk_write;
+use statements::Shared;
 
 /// Beyond this, a batch's errors keep their codes but lose their text, so that the reply can be sent.
 const ERROR_BYTES_MAX: usize = 1 << 20;
@@ -25,14 +26,10 @@ const ERROR_BYTES_MAX: usize = 1 << 20;
 fn parse_writing<'a>(call: &mut Call<'a>, namespace: Namespace) -> Result<Writing<'a>> {
     let is_ordered = call.arguments.strict_boolean("ordered")?.unwrap_or(true);
     let bypasses_validation = call.arguments.flag("bypassDocumentValidation")?;
-    call.arguments.finish_refusing(&["stmtId", "stmtIds", "bypassEmptyTsReplacement", "collectionUUID"])?;
+    call.arguments.finish_refusing(&["stmtId", "stmtIds", "collectionUUID"])?;
     let concern = call.common.write_concern.clone();
     let plain = Writing::new(call.router, namespace, call.common.deadline);
     Ok(Writing { retry: call.common.retry(), is_ordered, bypasses_validation, concern, ..plain })
-}
-
-fn take_variables(call: &mut Call) -> Result<Context> {
-    Context::new(None, call.arguments.document("let")?.as_deref())
 }
 
 pub async fn insert(mut call: Call<'_>) -> Reply {
@@ -71,9 +68,10 @@ fn with_errors<'a>(mut reply: RawDocumentBuf, errors: impl Iterator<Item = (u32,
 /// Reads an `update` or a `delete`.
 pub fn parse_batch<'a>(call: &mut Call<'a>) -> Result<(Writing<'a>, Vec<Task>)> {
     let (namespace, is_update) = (call.namespace()?, call.arguments.context == "update");
-    let (given, context) = (call.batch(if is_update { "updates" } else { "deletes" })?, take_variables(call)?);
+    let (given, shared) =
+        (call.batch(if is_update { "updates" } else { "deletes" })?, Shared::take_from(&mut call.arguments)?);
     let parse = if is_update { statements::parse_update } else { statements::parse_delete };
-    let tasks = (0..).zip(&given).map(|(number, given)| parse(number, given, &context)).collect::<Result<_>>()?;
+    let tasks = (0..).zip(&given).map(|(number, given)| parse(number, given, &shared)).collect::<Result<_>>()?;
     Ok((parse_writing(call, namespace)?, tasks))
 }
 
@@ -122,11 +120,11 @@ pub async fn delete(mut call: Call<'_>) -> Reply {
 
 /// Also returns the projection.
 pub fn parse_find_and_modify<'a>(call: &mut Call<'a>) -> Result<(Writing<'a>, Task, Option<Doc>)> {
-    let (namespace, context) = (call.namespace()?, take_variables(call)?);
-    let task = statements::take_find_and_modify(&mut call.arguments, call.body, &context)?;
+    let (namespace, shared) = (call.namespace()?, Shared::take_from(&mut call.arguments)?);
+    let task = statements::take_find_and_modify(&mut call.arguments, call.body, &shared)?;
     let projection = call.arguments.document("fields")?.filter(|fields| !fields.is_empty());
     // A mistake in it must be found before anything is written.
-    projection.iter().try_for_each(|fields| Projection::parse(fields, &context).map(drop))?;
+    projection.iter().try_for_each(|fields| Projection::parse(fields, &shared.context).map(drop))?;
     Ok((parse_writing(call, namespace)?, task, projection))
 }
 

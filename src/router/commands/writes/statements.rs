@@ -14,21 +14,35 @@ use crate::router::write::Task;
 pub const UPDATE_NAMES: [&str; 3] = ["q", "u", "c"];
 pub const BULK_NAMES: [&str; 3] = ["filter", "updateMods", "constants"];
 
+/// What a command says for all of its statements.
+pub struct Shared {
+    pub context: Context,
+    pub keeps_empty_timestamps: bool,
+}
+
+impl Shared {
+    pub fn take_from(arguments: &mut Arguments) -> Result<Shared> {
+        let context = Context::new(None, arguments.document("let")?.as_deref())?;
+        Ok(Shared { context, keeps_empty_timestamps: arguments.flag("bypassEmptyTsReplacement")? })
+    }
+}
+
 /// A statement as far as it has been read.
 struct Draft {
     statement: Statement,
     is_pipeline: bool,
     constants: Option<Doc>,
+    keeps_empty_timestamps: bool,
 }
 
 impl Draft {
     /// One that deletes a single document.
-    fn new(number: u32, filter: Doc, context: &Context) -> Draft {
-        let selection = Selection { filter, context: context.clone(), ..Selection::default() };
+    fn new(number: u32, filter: Doc, shared: &Shared) -> Draft {
+        let selection = Selection { filter, context: shared.context.clone(), ..Selection::default() };
         let (update, multi, returning, attempt) = Default::default();
         let (upsert, recording) = (Upsert::No, Recording::Changes);
         let statement = Statement { number, selection, update, multi, upsert, returning, recording, attempt };
-        Draft { statement, is_pipeline: false, constants: None }
+        Draft { statement, is_pipeline: false, constants: None, keeps_empty_timestamps: shared.keeps_empty_timestamps }
     }
 
     /// `holder` is the document that has the update and its array filters.
@@ -36,7 +50,8 @@ impl Draft {
         if !matches!(update, RawBsonRef::Document(_) | RawBsonRef::Array(_)) {
             bail!(FailedToParse, "an update is a document or a pipeline, not of type {}", type_name(update));
         }
-        (self.statement.update, self.is_pipeline) = (Some(UpdateSpec(holder.clone())), update.as_array().is_some());
+        let spec = UpdateSpec { holder: holder.clone(), keeps_empty_timestamps: self.keeps_empty_timestamps };
+        (self.statement.update, self.is_pipeline) = (Some(spec), update.as_array().is_some());
         arguments.documents("arrayFilters").map(drop)
     }
 
@@ -63,9 +78,9 @@ impl Draft {
     }
 }
 
-pub fn parse_update(number: u32, given: &Doc, context: &Context) -> Result<Task> {
+pub fn parse_update(number: u32, given: &Doc, shared: &Shared) -> Result<Task> {
     Arguments::read_all("update.updates", given, |arguments| {
-        take_update(number, arguments, given, UPDATE_NAMES, context)
+        take_update(number, arguments, given, UPDATE_NAMES, shared)
     })
 }
 
@@ -74,9 +89,9 @@ pub fn take_update(
     arguments: &mut Arguments,
     holder: &Doc,
     [filter, update, constants]: [&str; 3],
-    context: &Context,
+    shared: &Shared,
 ) -> Result<Task> {
-    let mut draft = Draft::new(number, arguments.required(filter, Arguments::document)?, context);
+    let mut draft = Draft::new(number, arguments.required(filter, Arguments::document)?, shared);
     draft.set_update(arguments.required(update, Arguments::any)?, arguments, holder)?;
     draft.statement.multi = arguments.strict_flag("multi")?;
     draft.statement.upsert = if arguments.strict_flag("upsert")? { Upsert::Yes } else { Upsert::No };
@@ -85,9 +100,9 @@ pub fn take_update(
     draft.finish(arguments)
 }
 
-pub fn parse_delete(number: u32, given: &Doc, context: &Context) -> Result<Task> {
+pub fn parse_delete(number: u32, given: &Doc, shared: &Shared) -> Result<Task> {
     Arguments::read_all("delete.deletes", given, |arguments| {
-        let mut draft = Draft::new(number, arguments.required("q", Arguments::document)?, context);
+        let mut draft = Draft::new(number, arguments.required("q", Arguments::document)?, shared);
         draft.statement.multi = match as_i64(arguments.required("limit", Arguments::any)?) {
             Some(limit @ (0 | 1)) => limit == 0,
             _ => bail!(FailedToParse, "the limit of a delete must be 0 or 1"),
@@ -96,14 +111,14 @@ pub fn parse_delete(number: u32, given: &Doc, context: &Context) -> Result<Task>
     })
 }
 
-pub fn take_bulk_delete(number: u32, arguments: &mut Arguments, context: &Context) -> Result<Task> {
-    let mut draft = Draft::new(number, arguments.required("filter", Arguments::document)?, context);
+pub fn take_bulk_delete(number: u32, arguments: &mut Arguments, shared: &Shared) -> Result<Task> {
+    let mut draft = Draft::new(number, arguments.required("filter", Arguments::document)?, shared);
     draft.statement.multi = arguments.strict_flag("multi")?;
     draft.finish(arguments)
 }
 
-pub fn take_find_and_modify(arguments: &mut Arguments, body: &Doc, context: &Context) -> Result<Task> {
-    let mut draft = Draft::new(0, arguments.document("query")?.unwrap_or_default(), context);
+pub fn take_find_and_modify(arguments: &mut Arguments, body: &Doc, shared: &Shared) -> Result<Task> {
+    let mut draft = Draft::new(0, arguments.document("query")?.unwrap_or_default(), shared);
     let (removes, upserts, returns_new) =
         (arguments.flag("remove")?, arguments.flag("upsert")?, arguments.flag("new")?);
     match arguments.take("update") {

@@ -10,6 +10,9 @@ use shardine_wire::{MAX_DOCUMENT_BYTES, Result, bail};
 
 use crate::router::read::Cursor;
 
+/// As in MongoDB, a result may be a little larger than a stored document.
+const RESULT_BYTES_MAX: usize = MAX_DOCUMENT_BYTES + (16 << 10);
+
 /// A batch of no set size is sent once it has this much and would have to wait for more. The client then reads it
 /// while the shards fetch the next.
 const EARLY_REPLY_BYTES: usize = 512 << 10;
@@ -37,8 +40,8 @@ impl Batch {
                 ready => ready,
             };
             let Some(document) = next else { break };
-            if document.size() > MAX_DOCUMENT_BYTES {
-                bail!(BSONObjectTooLarge, "a document of the result is over the limit of {MAX_DOCUMENT_BYTES} bytes");
+            if document.size() > RESULT_BYTES_MAX {
+                bail!(BSONObjectTooLarge, "a document of the result is over the limit of {RESULT_BYTES_MAX} bytes");
             }
             if place > 0 && bytes.len() + document.size() > MAX_DOCUMENT_BYTES {
                 cursor.put_back(document);

@@ -171,7 +171,7 @@ impl<'a> Merging<'a> {
             let statement = Statement {
                 number,
                 selection: Selection { filter: filter.clone(), context, ..Selection::default() },
-                update: Some(UpdateSpec(update)),
+                update: Some(UpdateSpec { holder: update, keeps_empty_timestamps: false }),
                 multi: false,
                 upsert: Upsert::No,
                 returning: None,
