@@ -211,9 +211,9 @@ pub fn rounded(value: RawBsonRef) -> Option<i64> {
         // The nearest double may be a tie that the decimal is not.
         let double = Number::of(value)?.to_f64();
         let on_same_side = match compare(value, double.into()) {
-            Ordering::Less => double.next_down(),
-            Ordering::Equal => double,
-            Ordering::Greater => double.next_up(),
+            Ordering::Less if double.fract().abs() == 0.5 => double.floor(),
+            Ordering::Greater if double.fract().abs() == 0.5 => double.ceil(),
+            _ => double,
         };
         Some(on_same_side.round_ties_even())
     };
