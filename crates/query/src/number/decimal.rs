@@ -27,6 +27,14 @@ pub(crate) fn from_double(number: f64, digits: usize) -> Decimal128 {
     if number == 0.0 { from_text(&number.to_string()) } else { from_text(&format!("{number:.*e}", digits - 1)) }
 }
 
+/// The `bson` crate prints a NaN without its sign.
+pub(crate) fn from_bson(number: bson::Decimal128) -> Decimal128 {
+    match number.into() {
+        Parts::NaN if number.bytes()[15] >= 0x80 => from_text("-NaN"),
+        _ => from_text(&number.to_string()),
+    }
+}
+
 pub(crate) fn to_bson(number: Decimal128) -> bson::Decimal128 {
     let negative = number.is_signed();
     if number.is_nan() {

@@ -148,7 +148,7 @@ impl Number {
             Number::Int32(number) => number.into(),
             Number::Int64(number) => decimal::from_text(&number.to_string()),
             Number::Double(number) => decimal::from_double(number, decimal::DOUBLE_DIGITS),
-            Number::Decimal(number) => decimal::from_text(&number.to_string()),
+            Number::Decimal(number) => decimal::from_bson(number),
         }
     }
 }

@@ -279,7 +279,7 @@ struct DecimalSum {
 impl DecimalSum {
     fn add(&mut self, number: bson::Decimal128) {
         let Parts::Finite { negative, magnitude } = number.into() else {
-            let special = Number::Decimal(number).to_decimal();
+            let special = decimal::from_bson(number);
             self.special += Number::Decimal(number).to_f64();
             self.has_negative_nan |= special.is_nan() && special.is_signed();
             return;

@@ -81,11 +81,13 @@ fn reading_a_date_survives_any_text() {
 fn a_sliding_window_gives_what_a_group_of_its_documents_does() {
     let mut generator = Generator::new(2);
     let inputs: Vec<_> = (0..24).map(|t| doc! {"t": t, "x": generator.value(0, true)}).collect();
-    let mut accumulators =
-        Vec::from(["$sum", "$avg", "$min", "$max", "$first", "$last", "$push"].map(|name| doc! {name: "$x"}));
+    let mut accumulators = Vec::from(
+        ["$sum", "$avg", "$min", "$max", "$first", "$last", "$push", "$addToSet"].map(|name| doc! {name: "$x"}),
+    );
     accumulators.extend(["$firstN", "$lastN", "$minN", "$maxN"].map(|name| doc! {name: {"input": "$x", "n": 3}}));
     accumulators
         .extend(["$topN", "$bottomN"].map(|name| doc! {name: {"output": "$t", "n": 2, "sortBy": {"x": 1, "t": -1}}}));
+    accumulators.push(doc! {"$percentile": {"input": "$x", "p": [0.1, 0.5, 1], "method": "approximate"}});
     for accumulator in accumulators {
         for (lower, upper) in [(-1, 0), (-5, 2), (0, 30), (-30, 0)] {
             let mut function = accumulator.clone();

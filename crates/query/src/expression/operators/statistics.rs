@@ -74,10 +74,12 @@ impl Percentiles {
         Number::of(value).filter(|_| !is_nan(value)).map(Number::to_f64)
     }
 
-    /// Each is the least sample that at least its fraction of the samples do not exceed.
     pub fn of(&self, mut samples: Vec<f64>) -> Result<Value<'static>> {
-        let count = samples.len();
-        let mut at_rank = |rank| *samples.select_nth_unstable_by(rank, f64::total_cmp).1;
+        self.of_ranked(samples.len(), |rank| *samples.select_nth_unstable_by(rank, f64::total_cmp).1)
+    }
+
+    /// Each is the least sample that at least its fraction of the samples do not exceed.
+    pub fn of_ranked(&self, count: usize, mut at_rank: impl FnMut(usize) -> f64) -> Result<Value<'static>> {
         let mut percentile = |fraction| match Percentiles::sample(fraction) {
             Some(fraction) if count > 0 => {
                 at_rank(((fraction * count as f64).ceil() as usize).clamp(1, count) - 1).into()

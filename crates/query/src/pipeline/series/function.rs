@@ -8,9 +8,10 @@ use super::axis::Axis;
 use super::calculus::Curve;
 use super::frame::{Frame, Frames};
 use super::moments::Covariance;
-use super::sliding::{Rolling, Slider};
+use super::sliding::{Rolling, Slider, Sorted};
 use crate::expression::Value;
 use crate::expression::call::{FAILED_TO_PARSE, OPTIONAL, parameters};
+use crate::expression::operators::statistics::Percentiles;
 use crate::pipeline::accumulator::Accumulator;
 use crate::{Context, Expression, Number, Sort, as_i64, compare, is_nan, lookup};
 
@@ -27,6 +28,7 @@ enum Kind {
         pair: Expression,
         of_sample: bool,
     },
+    Percentiles(Percentiles, Expression),
     Derivative(Curve),
     Integral(Curve),
     Scaled {
@@ -83,6 +85,10 @@ impl Function {
             "$covariancePop" | "$covarianceSamp" => {
                 Kind::Covariance { pair: Expression::parse(argument, context)?, of_sample: name == "$covarianceSamp" }
             }
+            "$median" | "$percentile" if frame.is_bounded() => {
+                let (wanted, input) = Percentiles::parse(name, argument, context)?;
+                Kind::Percentiles(wanted, Expression::parse(input, context)?)
+            }
             "$stdDevPop" | "$stdDevSamp" if frame.slides() => {
                 Kind::Deviation(Accumulator::parse_for_window(name, argument, context)?)
             }
@@ -113,6 +119,15 @@ impl Function {
                 })
             }
             Kind::Covariance { pair, of_sample } => covariance(pair, *of_sample, partition, frames)?,
+            Kind::Percentiles(wanted, input) => {
+                let samples =
+                    partition.iter().map(|document| Ok(Percentiles::sample(input.evaluate(document)?.or_null())));
+                let mut rolling = Rolling::<Sorted>::new(samples)?;
+                Box::new(move |position| {
+                    let Sorted(samples) = rolling.state_for(frames(position)?);
+                    wanted.of_ranked(samples.len(), |rank| samples[rank])
+                })
+            }
             Kind::Derivative(curve) => curve.derivative(partition, frames),
             Kind::Integral(curve) => curve.integral(partition, frames)?,
             Kind::Interpolated(curve) => curve.interpolation(partition)?,

@@ -9,6 +9,10 @@ use crate::expression::Value;
 use crate::pipeline::accumulator::{Accumulator, State};
 use crate::pipeline::check_memory;
 
+/// The front of a state that grows with the window holds the square of that. Beyond this size each result is so large
+/// that making it anew costs little more than copying it.
+const GROWING_FRONT_BYTES_MAX: usize = 64 * 1024 * 1024;
+
 /// An accumulator cannot take a document back, but it can merge. So the window is split in two: the documents at its
 /// back go into one state, and for each one at its front there is the partial value from there to the split. When the
 /// front runs out, the whole window becomes the front.
@@ -19,6 +23,8 @@ pub(super) struct Slider<'a> {
     /// The partial value for the start of the window is last.
     front: Vec<Value<'static>>,
     back: State,
+    /// Cleared once the front has proved too large. From then on each window is accumulated anew.
+    has_front: bool,
     /// The result for `window`.
     result: Option<Value<'static>>,
 }
@@ -26,7 +32,7 @@ pub(super) struct Slider<'a> {
 impl<'a> Slider<'a> {
     pub fn new(accumulator: &'a Accumulator, partition: &'a [Doc]) -> Result<Slider<'a>> {
         let back = accumulator.start(RawBsonRef::Null)?;
-        Ok(Slider { accumulator, partition, window: 0..0, front: Vec::new(), back, result: None })
+        Ok(Slider { accumulator, partition, window: 0..0, front: Vec::new(), back, has_front: true, result: None })
     }
 
     pub fn result_for(&mut self, window: Range<usize>) -> Result<Value<'static>> {
@@ -47,17 +53,20 @@ impl<'a> Slider<'a> {
         Ok(self.result.insert(result).clone())
     }
 
-    /// A state that grows with the window has no front, which would hold the square of that.
     fn restart(&mut self, window: Range<usize>) -> Result<()> {
         self.front.clear();
         self.back = self.accumulator.start(RawBsonRef::Null)?;
-        self.window = if self.accumulator.grows() { window.start..window.start } else { window };
+        self.window = if self.has_front { window } else { window.start..window.start };
         let mut bytes = 0;
         for document in self.partition[self.window.clone()].iter().rev() {
             let mut state = self.accumulator.start(RawBsonRef::Null)?;
             self.accumulator.add(&mut state, document)?;
             self.front.last().map_or(Ok(()), |rest| self.accumulator.merge(&mut state, rest.or_null()))?;
             bytes += self.front.push_mut(state.partial()?.into_owned()).heap_bytes();
+            if self.accumulator.grows() && bytes > GROWING_FRONT_BYTES_MAX {
+                self.has_front = false;
+                return self.restart(self.window.clone());
+            }
             check_memory("a window", bytes)?;
         }
         Ok(())
@@ -103,5 +112,21 @@ impl<S: Reversible> Rolling<S> {
         self.terms[self.window.start..window.start].iter().flatten().for_each(|term| self.state.remove(*term));
         self.window = window;
         &self.state
+    }
+}
+
+/// Samples in order, for percentiles. Shifting them takes time in proportion to the window, but very little.
+#[derive(Default)]
+pub(super) struct Sorted(pub Vec<f64>);
+
+impl Reversible for Sorted {
+    type Term = f64;
+
+    fn add(&mut self, term: f64) {
+        self.0.insert(self.0.partition_point(|sample| sample.total_cmp(&term).is_le()), term);
+    }
+
+    fn remove(&mut self, term: f64) {
+        self.0.remove(self.0.partition_point(|sample| sample.total_cmp(&term).is_lt()));
     }
 }
