@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
+use bson::raw::cstr;
 use bson::{Document, RawDocumentBuf, doc, rawdoc};
 use futures_util::TryStreamExt;
 use mongodb::IndexModel;
@@ -16,8 +17,9 @@ use crate::orders::{self, ORDER_BYTES, ORDERS_PER_CUSTOMER};
 const JOINED_REGIONS: i64 = 5;
 const ITEMS_PER_BASKET: i64 = 10;
 
-/// The spilling sort has this many bytes to order: three times what a sort may hold on each of three shards.
-const SORTED_BYTES: i64 = 900 << 20;
+/// The spilling sort has this many bytes to order: twice what a sort may hold on each of three shards.
+const SORTED_BYTES: i64 = 600 << 20;
+const WIDE_ORDER_BYTES: usize = 2000;
 
 async fn expect(collection: &Orders, stages: &[Document], expected: &[Document]) -> Result<()> {
     let found: Vec<_> = collection.aggregate(stages.to_vec()).await?.try_collect().await?;
@@ -98,22 +100,28 @@ pub async fn unwind(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
     Ok(measurement)
 }
 
-/// Each order is widened before the sort, and read back after it. It runs once.
-pub async fn spilling_sort(cluster: &Cluster, scale: Scale) -> Result<Measurement> {
-    let padding = "x".repeat(((SORTED_BYTES / scale.documents) as usize).saturating_sub(ORDER_BYTES));
-    let stages = [doc! {"$set": {"padding": {"$concat": ["$note", padding]}}}, doc! {"$sort": {"sku": 1}}];
+/// It runs once, on as many wide documents as make [`SORTED_BYTES`].
+pub async fn spilling_sort(cluster: &Cluster) -> Result<Measurement> {
+    let (documents, padding) = (SORTED_BYTES / WIDE_ORDER_BYTES as i64, "x".repeat(WIDE_ORDER_BYTES - ORDER_BYTES));
+    let widened = |mut order: RawDocumentBuf| {
+        order.append(cstr!("padding"), &*padding);
+        order
+    };
+    let collection = fill(cluster, "wide", (0..documents).map(orders::order).map(widened)).await?;
     let sort = async |()| {
-        let mut cursor = cluster.collection(ORDERS).aggregate(stages.clone()).allow_disk_use(true).await?;
+        let mut cursor = collection.find(doc! {}).sort(doc! {"sku": 1}).allow_disk_use(true).await?;
         let (mut count, mut last) = (0, i64::MIN);
         while cursor.advance().await? {
             let sku = cursor.current().get_i64("sku")?;
             ensure!(sku >= last, "the orders are out of order");
             (count, last) = (count + 1, sku);
         }
-        ensure!(count == scale.documents, "the sort gave {count} orders");
+        ensure!(count == documents, "the sort gave {count} orders");
         Ok(count)
     };
-    for_each(cluster, 1, std::iter::once(()), sort).await
+    let measurement = for_each(cluster, 1, std::iter::once(()), sort).await?;
+    collection.drop().await?;
+    Ok(measurement)
 }
 
 /// It runs once.

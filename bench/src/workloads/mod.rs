@@ -99,7 +99,7 @@ impl Workload {
             Workload::Regex => analysis::regex(cluster, scale).await,
             Workload::Lookup => analysis::lookup(cluster, scale).await,
             Workload::Unwind => analysis::unwind(cluster, scale).await,
-            Workload::SpillingSort => analysis::spilling_sort(cluster, scale).await,
+            Workload::SpillingSort => analysis::spilling_sort(cluster).await,
             Workload::IndexBuild => analysis::index_build(cluster, scale).await,
             Workload::UpdateOneAlone => writes::update_one(cluster, scale, 1).await,
             Workload::UpdateOne => writes::update_one(cluster, scale, MANY_CLIENTS).await,

@@ -33,21 +33,27 @@ impl<'a> Element<'a> {
     }
 
     /// The value, unless it is of a rare type or an array, which only the `bson` crate can construct.
-    #[inline]
-    fn common_value(self) -> Option<RawBsonRef<'a>> {
-        let payload = self.payload;
-        Some(match ElementType::from(self.kind)? {
-            ElementType::Double => RawBsonRef::Double(f64::from_le_bytes(*payload.first_chunk()?)),
-            ElementType::String => RawBsonRef::String(str::from_utf8(payload.get(4..payload.len() - 1)?).ok()?),
-            ElementType::EmbeddedDocument => RawBsonRef::Document(RawDocument::from_bytes(payload).ok()?),
-            ElementType::ObjectId => RawBsonRef::ObjectId(ObjectId::from_bytes(*payload.first_chunk()?)),
-            ElementType::Boolean => RawBsonRef::Boolean(*payload.first()? != 0),
-            ElementType::DateTime => DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?)).into(),
-            ElementType::Null => RawBsonRef::Null,
-            ElementType::Int32 => RawBsonRef::Int32(i32::from_le_bytes(*payload.first_chunk()?)),
-            ElementType::Int64 => RawBsonRef::Int64(i64::from_le_bytes(*payload.first_chunk()?)),
-            ElementType::Decimal128 => RawBsonRef::Decimal128(Decimal128::from_bytes(*payload.first_chunk()?)),
-            _ => return None,
+    #[inline(always)]
+    pub fn common_value(self) -> Option<RawBsonRef<'a>> {
+        let (payload, is) = (self.payload, |kind: ElementType| self.kind == kind as u8);
+        Some(match () {
+            () if is(ElementType::Int32) => RawBsonRef::Int32(i32::from_le_bytes(*payload.first_chunk()?)),
+            () if is(ElementType::Int64) => RawBsonRef::Int64(i64::from_le_bytes(*payload.first_chunk()?)),
+            () if is(ElementType::Double) => RawBsonRef::Double(f64::from_le_bytes(*payload.first_chunk()?)),
+            () if is(ElementType::String) => {
+                RawBsonRef::String(str::from_utf8(payload.get(4..payload.len() - 1)?).ok()?)
+            }
+            () if is(ElementType::EmbeddedDocument) => RawBsonRef::Document(RawDocument::from_bytes(payload).ok()?),
+            () if is(ElementType::ObjectId) => RawBsonRef::ObjectId(ObjectId::from_bytes(*payload.first_chunk()?)),
+            () if is(ElementType::Boolean) => RawBsonRef::Boolean(*payload.first()? != 0),
+            () if is(ElementType::DateTime) => {
+                DateTime::from_millis(i64::from_le_bytes(*payload.first_chunk()?)).into()
+            }
+            () if is(ElementType::Null) => RawBsonRef::Null,
+            () if is(ElementType::Decimal128) => {
+                RawBsonRef::Decimal128(Decimal128::from_bytes(*payload.first_chunk()?))
+            }
+            () => return None,
         })
     }
 }
@@ -57,34 +63,61 @@ pub(crate) struct Elements<'a>(&'a [u8]);
 impl<'a> Iterator for Elements<'a> {
     type Item = Element<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Element<'a>> {
         let (&kind, rest) = self.0.split_first()?;
-        let (name, rest) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
-        let rest = &rest[1..];
+        let (name, rest) = rest.split_at_checked(text_length(rest)?)?;
+        let rest = rest.get(1..)?;
         let (payload, rest) = rest.split_at_checked(payload_size(kind, rest)?)?;
         self.0 = rest;
         Some(Element { kind, name, payload })
     }
 }
 
-#[inline]
-fn payload_size(kind: u8, bytes: &[u8]) -> Option<usize> {
+/// The place of the first NUL, found eight bytes at a time.
+#[inline(always)]
+fn text_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks();
+    for (place, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let zeros = word.wrapping_sub(ONES) & !word & ONES << 7;
+        if zeros != 0 {
+            return Some(8 * place + zeros.trailing_zeros() as usize / 8);
+        }
+    }
+    Some(8 * words.len() + rest.iter().position(|byte| *byte == 0)?)
+}
+
+/// For each type, the bytes that its payload always has, and whether it begins with the number of its others. A table
+/// spares a scan the mispredicted jump that a `match` would make for each field.
+static SIZES: [(u8, bool); 256] = {
     use ElementType::*;
-    let length = || bytes.first_chunk().map(|length| u32::from_le_bytes(*length) as usize);
-    Some(match ElementType::from(kind)? {
-        Undefined | Null | MinKey | MaxKey => 0,
-        Boolean => 1,
-        Int32 => 4,
-        Double | DateTime | Timestamp | Int64 => 8,
-        ObjectId => 12,
-        Decimal128 => 16,
-        String | JavaScriptCode | Symbol => length()? + 4,
-        EmbeddedDocument | Array | JavaScriptCodeWithScope => length()?,
-        Binary => length()? + 5,
-        DbPointer => length()? + 16,
-        RegularExpression => bytes.iter().enumerate().filter(|(_, byte)| **byte == 0).nth(1)?.0 + 1,
-    })
+    let mut sizes = [(0, false); 256];
+    (sizes[Boolean as usize], sizes[Int32 as usize]) = ((1, false), (4, false));
+    (sizes[Double as usize], sizes[Int64 as usize]) = ((8, false), (8, false));
+    (sizes[DateTime as usize], sizes[Timestamp as usize]) = ((8, false), (8, false));
+    (sizes[ObjectId as usize], sizes[Decimal128 as usize]) = ((12, false), (16, false));
+    (sizes[String as usize], sizes[Symbol as usize], sizes[JavaScriptCode as usize]) =
+        ((4, true), (4, true), (4, true));
+    (sizes[EmbeddedDocument as usize], sizes[Array as usize]) = ((0, true), (0, true));
+    (sizes[JavaScriptCodeWithScope as usize], sizes[Binary as usize]) = ((0, true), (5, true));
+    sizes[DbPointer as usize] = (16, true);
+    sizes
+};
+
+#[inline(always)]
+fn payload_size(kind: u8, bytes: &[u8]) -> Option<usize> {
+    match SIZES[usize::from(kind)] {
+        (fixed, true) => Some(usize::from(fixed) + u32::from_le_bytes(*bytes.first_chunk()?) as usize),
+        _ if kind == ElementType::RegularExpression as u8 => regex_size(bytes),
+        (fixed, false) => Some(fixed.into()),
+    }
+}
+
+#[cold]
+fn regex_size(bytes: &[u8]) -> Option<usize> {
+    let pattern = text_length(bytes)? + 1;
+    Some(pattern + text_length(&bytes[pattern..])? + 1)
 }
 
 #[inline]
@@ -95,8 +128,20 @@ pub(crate) fn elements(document: &RawDocument) -> Elements<'_> {
 /// The first field called `name`, which is not a dotted path. A faster [`field`].
 #[inline]
 pub fn lookup<'a>(document: &'a RawDocument, name: &str) -> Option<RawBsonRef<'a>> {
-    let element = elements(document).find(|element| element.name == name.as_bytes())?;
-    element.common_value().or_else(|| field(document, name))
+    find(document.as_bytes(), name)?.common_value().or_else(|| field(document, name))
+}
+
+/// The first element called `name`, in the bytes of a document.
+#[inline(always)]
+pub(crate) fn find<'a>(document: &'a [u8], name: &str) -> Option<Element<'a>> {
+    // Names are short, so a loop beats a call to compare them.
+    let is_named = |own: &[u8]| own.len() == name.len() && own.iter().zip(name.bytes()).all(|(a, b)| *a == b);
+    for element in Elements(document.get(4..)?) {
+        if is_named(element.name) {
+            return Some(element);
+        }
+    }
+    None
 }
 
 /// An array as the document that it is stored as, whose names are its indexes.

@@ -1,9 +1,10 @@
 //! Dotted paths. A path stays a string and is split as it is followed, so that compiling one costs nothing.
 
 use bson::raw::{RawArray, RawBsonRef, RawDocument};
+use bson::spec::ElementType;
 use shardine_wire::{Result, bail};
 
-use crate::element::lookup;
+use crate::element::{find, lookup};
 
 /// No message nests deeper than this, so a longer path names nothing. It bounds our recursion along a path.
 pub(crate) const PATH_PARTS_MAX: usize = 200;
@@ -28,15 +29,27 @@ pub(crate) enum Reached<'a, 'p> {
 }
 
 #[inline]
-pub(crate) fn follow<'a, 'p>(mut document: &'a RawDocument, mut path: &'p str) -> Reached<'a, 'p> {
+pub(crate) fn follow<'a, 'p>(document: &'a RawDocument, mut path: &'p str) -> Reached<'a, 'p> {
+    let mut bytes = document.as_bytes();
     loop {
         let (name, rest) = split_first(path);
-        match (lookup(document, name), rest) {
-            (Some(RawBsonRef::Array(array)), rest) => return Reached::Array(array, rest),
-            (Some(value), None) => return Reached::Value(value),
-            (Some(RawBsonRef::Document(nested)), Some(rest)) => (document, path) = (nested, rest),
-            _ => return Reached::Missing,
+        let Some(element) = find(bytes, name) else { return Reached::Missing };
+        match rest {
+            Some(rest) if element.kind == ElementType::EmbeddedDocument as u8 => {
+                (bytes, path) = (element.payload, rest)
+            }
+            None if let Some(value) = element.common_value() => return Reached::Value(value),
+            _ => return reach_other(bytes, name, rest),
         }
+    }
+}
+
+/// For an array, a rare type, or a path that goes on past a scalar.
+fn reach_other<'a, 'p>(document: &'a [u8], name: &str, rest: Option<&'p str>) -> Reached<'a, 'p> {
+    match (RawDocument::from_bytes(document).ok().and_then(|document| lookup(document, name)), rest) {
+        (Some(RawBsonRef::Array(array)), rest) => Reached::Array(array, rest),
+        (Some(value), None) => Reached::Value(value),
+        _ => Reached::Missing,
     }
 }
 

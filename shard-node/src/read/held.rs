@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, ReadHeld, ReleaseHeld, Resume};
-use shardine_query::Spool;
+use shardine_query::Runs;
 use shardine_wire::{DocListBuilder, Result, bail, error};
 
 use crate::member::Member;
@@ -27,10 +27,9 @@ const HELD_BYTES_MAX: usize = 2 << 30;
 /// cursor may spend that long on other shards' documents.
 const IDLE_LIFETIME: Duration = Duration::from_secs(60 * 60);
 
-#[derive(Default)]
 pub struct Rows {
     /// Each document under its merge key, which is empty without a sort.
-    pub spool: Spool,
+    pub runs: Runs,
     /// How to make them again, if each has a merge key.
     pub resume: Option<Resume>,
 }
@@ -85,21 +84,19 @@ impl HeldResults {
     pub fn serve(&self, id: u64, mut rows: Rows, documents_max: u32, examined: Examined) -> Result<Batch> {
         let mut batch = BatchBuilder::default();
         // A batch never ends among equal keys, so that its last says where to resume.
-        while let Some((merge_key, document)) = rows.spool.front()?
+        while let Some((merge_key, document)) = rows.runs.front()?
             && (!batch.is_full(documents_max) || batch.merge_keys.last().is_some_and(|last| last == merge_key))
         {
             batch.push(merge_key, document);
             batch.check_size()?;
-            rows.spool.advance();
+            rows.runs.advance();
         }
-        if rows.spool.is_empty() {
+        if rows.runs.is_empty() {
             return Ok(batch.finish(Next::Done, examined));
         }
         let resume = rows.resume.clone().zip(batch.merge_keys.last().cloned());
         let (mut held, resume) = (self.0.lock(), resume.map(|(resume, after)| Resume { after, ..resume }));
-        check_room(
-            held.values().map(|(rows, _)| rows.spool.memory_bytes()).sum::<usize>() + rows.spool.memory_bytes(),
-        )?;
+        check_room(held.values().map(|(rows, _)| rows.runs.memory_bytes()).sum::<usize>() + rows.runs.memory_bytes())?;
         held.insert(id, (rows, Instant::now()));
         Ok(batch.finish(Next::Held(id, resume), examined))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bson::{RawDocument, rawdoc};
 use shardine_protocol::Handle;
 use shardine_protocol::read::{Batch, Examined, Next, Output, Query};
-use shardine_query::{Pipeline, Sorter, fields_needed};
+use shardine_query::{Pipeline, Runs, Sorter, Spool, fields_needed};
 use shardine_wire::Result;
 
 use super::held::{BatchBuilder, Rows};
@@ -70,12 +70,14 @@ async fn answer(source: &Arc<impl Source>, query: Query) -> Result<Batch> {
         sent,
         pipeline,
         remaining,
-        rows: Rows::default(),
+        spool: Spool::default(),
+        sorted: None,
         merge_key: Vec::new(),
     };
-    let (selector, Whole { mut rows, .. }, _) = selector.run(source, &collection, snapshot, deadline, whole).await?;
+    let (selector, Whole { spool, sorted, .. }, _) =
+        selector.run(source, &collection, snapshot, deadline, whole).await?;
     let examined = selector.examined;
-    rows.resume = (!is_blocking).then(|| selector.resume());
+    let rows = Rows { runs: sorted.unwrap_or(spool.into()), resume: (!is_blocking).then(|| selector.resume()) };
     source.held().serve(rand::random(), rows, batch_documents, examined)
 }
 
@@ -139,7 +141,9 @@ struct Whole {
     sent: Option<Vec<u8>>,
     pipeline: Pipeline,
     remaining: u64,
-    rows: Rows,
+    /// The result is in one of these.
+    spool: Spool,
+    sorted: Option<Runs>,
     merge_key: Vec<u8>,
 }
 
@@ -156,7 +160,7 @@ impl Visitor for Whole {
                 if self.is_limited { sort(found.document) } else { self.pipeline.push(found.document, &mut sort) };
             return pushed.map(ControlFlow::Continue);
         }
-        self.pipeline.push(found.document, &mut |document| self.rows.spool.push(&[], document))?;
+        self.pipeline.push(found.document, &mut |document| self.spool.push(&[], document))?;
         self.remaining = self.remaining.saturating_sub(1);
         let is_last = self.remaining == 0 || self.pipeline.is_satisfied();
         if is_last {
@@ -166,13 +170,12 @@ impl Visitor for Whole {
     }
 
     fn finish(&mut self) -> Result<()> {
-        let Whole { sorter, is_limited, pipeline, rows: Rows { spool, .. }, .. } = self;
-        if let Some(sorter) = sorter {
-            sorter.finish(&mut |merge_key, document| match is_limited {
-                true => pipeline.push(document, &mut |document| spool.push(merge_key, document)),
-                false => spool.push(merge_key, document),
-            })?;
+        let Whole { sorter, pipeline, spool, .. } = self;
+        match sorter {
+            Some(sorter) if self.is_limited => sorter
+                .finish(&mut |merge_key, document| pipeline.push(document, &mut |made| spool.push(merge_key, made))),
+            Some(sorter) => sorter.take_runs().map(|runs| self.sorted = Some(runs)),
+            None => pipeline.finish(&mut |document| spool.push(&[], document)),
         }
-        pipeline.finish(&mut |document| spool.push(&[], document))
     }
 }

@@ -16,7 +16,7 @@ pub(super) fn is_random(name: &str) -> bool {
     matches!(name, "$rand" | "$sample" | "$sampleRate" | "$createUUID" | "$createObjectId" | "$currentDate")
 }
 
-fn root(path: &str) -> &str {
+pub(super) fn root(path: &str) -> &str {
     split_first(path).0
 }
 

@@ -64,7 +64,7 @@ impl Group {
     }
 
     fn spill(&mut self) -> Result<()> {
-        self.spilled.add(|run| self.table.drain(&self.accumulators, (true, true), run))
+        self.spilled.add(false, |run| self.table.drain(&self.accumulators, (true, true), run))
     }
 
     /// Whether the number of its inputs is all that it needs.

@@ -27,7 +27,7 @@ use shardine_wire::{Doc, Result, bail};
 pub use self::client::{check_view, is_source, listed_documents};
 pub use self::dependencies::fields_needed;
 pub use self::reshape::Transform;
-pub use self::spill::{Sorter, Spool};
+pub use self::spill::{Runs, Sorter, Spool};
 pub use self::split::SplitPipeline;
 use crate::Context;
 

@@ -1,14 +1,14 @@
-//! Rewrites a pipeline so that less goes through it: conditions and limits move forward, and fields that nothing needs
-//! are dropped early. The result is the same, in the same order.
+//! Rewrites a pipeline so that less goes through it: conditions, sorts and limits move forward, and fields that nothing needs
+//! are dropped early. The result is the same, but for the order of what a sort holds equal.
 
 use bson::raw::{RawArrayBuf, RawBsonRef, RawDocument};
 use shardine_wire::{Doc, Result, fields, items};
 
-use super::dependencies::{Names, condition_reads, fields_needed, preserves};
+use super::dependencies::{Names, condition_reads, fields_needed, preserves, root};
 use super::parse::{parts, stage};
 use super::reshape::Reshape;
-use crate::check_field_path;
 use crate::expression::builder::Builder;
+use crate::{check_field_path, metadata};
 
 /// Placing a condition looks at each stage before it, so a filter with more stays whole.
 const CONDITIONS_MAX: usize = 64;
@@ -20,6 +20,13 @@ pub(super) fn optimize(stages: Vec<Doc>) -> Result<Vec<Doc>> {
             ("$match", RawBsonRef::Document(filter)) if !optimized.is_empty() => place_filter(filter, &mut optimized)?,
             ("$skip" | "$limit", _) => {
                 let passed = optimized.iter().rev().take_while(|stage| makes_one_of_each(stage)).count();
+                optimized.insert(optimized.len() - passed, next);
+            }
+            ("$sort", RawBsonRef::Document(order)) if !metadata::is_mentioned(order) => {
+                let keeps_keys =
+                    |stage: &Doc| fields(order).all(|(path, _)| preserves(stage, root(path.as_str())) == Some(true));
+                let passed =
+                    optimized.iter().rev().take_while(|stage| makes_one_of_each(stage) && keeps_keys(stage)).count();
                 optimized.insert(optimized.len() - passed, next);
             }
             _ => optimized.push(next),

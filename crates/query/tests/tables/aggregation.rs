@@ -2,7 +2,7 @@
 
 use bson::raw::{RawDocument, RawDocumentBuf};
 use bson::{Bson, doc, rawdoc};
-use shardine_query::{Filter, Pipeline, Projection, SplitPipeline};
+use shardine_query::{Context, Filter, Pipeline, Projection, SplitPipeline};
 use shardine_wire::{Code, Doc, Result, field, items};
 
 use crate::{check, decoded, notation, raw};
@@ -97,7 +97,8 @@ fn shards_do_what_they_can() {
 
 #[test]
 fn a_limit_is_satisfied_once_it_is_reached() {
-    let mut pipeline = Pipeline::new(&stages("{$skip: 1} {$limit: 2} {$count: \"n\"}"), &Default::default()).unwrap();
+    let mut pipeline =
+        Pipeline::from_client(&stages("{$skip: 1} {$limit: 2} {$count: \"n\"}"), &Default::default()).unwrap();
     for is_satisfied in [false, false, true] {
         pipeline.push(&Doc::default(), &mut |_| Ok(())).unwrap();
         assert_eq!(pipeline.is_satisfied(), is_satisfied);
@@ -125,8 +126,9 @@ fn the_longest_pipeline_and_the_deepest_expression_fit_the_stack() {
 #[test]
 fn what_stages_build_is_bounded() {
     let failure = |text: &str, inputs: usize| {
-        let (mut pipeline, input) =
-            (Pipeline::new(&stages(text), &Default::default()).unwrap(), rawdoc! {"a": "a".repeat(15 << 20)});
+        let (mut context, input) = (Context::default(), rawdoc! {"a": "a".repeat(15 << 20)});
+        context.forbids_disk = true;
+        let mut pipeline = Pipeline::new(&stages(text), &context).unwrap();
         (0..inputs).try_for_each(|_| pipeline.push(&input, &mut |_| Ok(()))).err().map(|error| error.code())
     };
     let out_of_memory = Some(Code::QueryExceededMemoryLimitNoDiskUseAllowed);

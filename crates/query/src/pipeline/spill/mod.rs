@@ -7,7 +7,7 @@ mod spool;
 
 use shardine_wire::{Result, bail};
 
-pub(super) use self::runs::Runs;
+pub use self::runs::Runs;
 pub use self::sorter::Sorter;
 pub use self::spool::Spool;
 use crate::Context;

@@ -10,36 +10,65 @@ const RUNS_MAX: usize = 32;
 
 pub(super) type Visit<'a> = dyn FnMut(&[u8], &RawDocument) -> Result<()> + 'a;
 
+/// They give their entries in the order of the keys. Of equal ones, that of the earlier run comes first.
 #[derive(Default)]
-pub(in crate::pipeline) struct Runs(Vec<Spool>);
+pub struct Runs {
+    runs: Vec<Spool>,
+    /// The run that [`Runs::front`] last chose.
+    first: usize,
+}
+
+impl From<Spool> for Runs {
+    fn from(run: Spool) -> Runs {
+        Runs { runs: vec![run], first: 0 }
+    }
+}
 
 impl Runs {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.runs.iter().all(Spool::is_empty)
     }
 
-    /// Adds the run that `write` gives in the order of its keys.
-    pub fn add(&mut self, write: impl FnOnce(&mut Visit) -> Result<()>) -> Result<()> {
-        if self.0.len() == RUNS_MAX {
+    pub fn memory_bytes(&self) -> usize {
+        self.runs.iter().map(Spool::memory_bytes).sum()
+    }
+
+    /// Adds the run that `write` gives in the order of its keys. It goes to disk, unless it `is_last`.
+    pub(in crate::pipeline) fn add(
+        &mut self,
+        is_last: bool,
+        write: impl FnOnce(&mut Visit) -> Result<()>,
+    ) -> Result<()> {
+        if self.runs.len() == RUNS_MAX {
             let mut merged = Spool::with_memory(0);
             std::mem::take(self).merge(&mut |key, document| merged.push(key, document))?;
-            self.0.push(merged);
+            self.runs.push(merged);
         }
-        let mut run = Spool::with_memory(0);
+        let mut run = if is_last { Spool::default() } else { Spool::with_memory(0) };
         write(&mut |key, document| run.push(key, document))?;
-        self.0.push(run);
+        self.runs.push(run);
         Ok(())
     }
 
-    /// Visits every entry in the order of the keys. Of equal ones, that of the earlier run comes first.
-    pub fn merge(mut self, visit: &mut Visit) -> Result<()> {
-        self.0.iter_mut().try_for_each(|run| run.front().map(drop))?;
-        loop {
-            let fronts = self.0.iter().enumerate().filter_map(|(place, run)| Some((place, run.loaded()?)));
-            let Some((place, (key, document))) = fronts.min_by_key(|(_, (key, _))| *key) else { return Ok(()) };
+    /// The first entry, which stays.
+    pub fn front(&mut self) -> Result<Option<(&[u8], &RawDocument)>> {
+        self.runs.iter_mut().try_for_each(|run| run.front().map(drop))?;
+        let fronts = self.runs.iter().enumerate().filter_map(|(place, run)| Some((place, run.loaded()?)));
+        let Some((place, entry)) = fronts.min_by_key(|(_, (key, _))| *key) else { return Ok(None) };
+        self.first = place;
+        Ok(Some(entry))
+    }
+
+    /// Drops the entry that [`Runs::front`] gave.
+    pub fn advance(&mut self) {
+        self.runs[self.first].advance();
+    }
+
+    pub(in crate::pipeline) fn merge(mut self, visit: &mut Visit) -> Result<()> {
+        while let Some((key, document)) = self.front()? {
             visit(key, document)?;
-            self.0[place].advance();
-            self.0[place].front()?;
+            self.advance();
         }
+        Ok(())
     }
 }

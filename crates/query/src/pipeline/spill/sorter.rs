@@ -8,6 +8,9 @@ use super::spool::{read_entry, write_entry};
 use super::{Allowance, Runs};
 use crate::Context;
 
+/// Beyond this, the entries get all their room at once: growing copies them, and pages that stay unused cost nothing.
+const GROWN_BYTES_MAX: usize = 4 << 20;
+
 /// A stable sort. With a limit it holds at most twice that many documents, and copies none that is already beaten.
 pub struct Sorter {
     entries: Vec<u8>,
@@ -32,14 +35,8 @@ impl Sorter {
         Sorter { entries, places, limit: limit.unwrap_or(usize::MAX), cutoff, allowance: Allowance::of(context), runs }
     }
 
-    /// Whether no document with a key that begins so can be among the first.
-    #[inline]
-    pub fn is_beaten(&self, key: &[u8]) -> bool {
-        self.cutoff.as_deref().is_some_and(|cutoff| key >= cutoff)
-    }
-
     pub fn push(&mut self, key: &[u8], document: &RawDocument) -> Result<()> {
-        if self.is_beaten(key) {
+        if self.cutoff.as_deref().is_some_and(|cutoff| key >= cutoff) {
             return Ok(());
         }
         let mut start = [0; 16];
@@ -47,13 +44,16 @@ impl Sorter {
         start[..length].copy_from_slice(&key[..length]);
         let start = u128::from_be_bytes(start);
         self.places.push(Place { prefix: [(start >> 64) as u64, start as u64], offset: self.entries.len() });
+        if self.entries.capacity() > GROWN_BYTES_MAX {
+            self.entries.reserve(self.allowance.bytes.saturating_sub(self.entries.len()));
+        }
         write_entry(key, document, &mut self.entries);
         if self.places.len() > self.limit && (self.places.len() / 2 >= self.limit || self.is_full()) {
             self.cut();
         }
         if self.is_full() {
             self.allowance.check_disk("sorting")?;
-            self.spill()?;
+            self.spill(false)?;
         }
         Ok(())
     }
@@ -64,11 +64,15 @@ impl Sorter {
             self.sort();
             return visit_all(&std::mem::take(&mut self.entries), &std::mem::take(&mut self.places), visit);
         }
-        self.spill()?;
-        (self.entries, self.places) = Default::default();
         let mut wanted = 0..self.limit;
-        std::mem::take(&mut self.runs)
-            .merge(&mut |key, document| wanted.next().map_or(Ok(()), |_| visit(key, document)))
+        self.take_runs()?.merge(&mut |key, document| wanted.next().map_or(Ok(()), |_| visit(key, document)))
+    }
+
+    /// Like [`Sorter::finish`] for a sort with no limit, but merges only as it is read.
+    pub fn take_runs(&mut self) -> Result<Runs> {
+        self.spill(true)?;
+        (self.entries, self.places) = Default::default();
+        Ok(std::mem::take(&mut self.runs))
     }
 
     fn is_full(&self) -> bool {
@@ -93,9 +97,9 @@ impl Sorter {
         self.entries = kept;
     }
 
-    fn spill(&mut self) -> Result<()> {
+    fn spill(&mut self, is_last: bool) -> Result<()> {
         self.sort();
-        self.runs.add(|run| visit_all(&self.entries, &self.places, run))?;
+        self.runs.add(is_last, |run| visit_all(&self.entries, &self.places, run))?;
         self.entries.clear();
         self.places.clear();
         Ok(())

@@ -69,8 +69,8 @@ impl Spool {
         let length = self.writing.len();
         if let Some(room) = self.room.checked_sub(length) {
             self.room = room;
-            self.writing.shrink_to_fit();
-            self.blocks.push_back(Block::Memory(std::mem::take(&mut self.writing).into()));
+            let block = std::mem::replace(&mut self.writing, Vec::with_capacity(BLOCK_BYTES + BLOCK_BYTES / 8));
+            self.blocks.push_back(Block::Memory(block.into()));
             return Ok(());
         }
         let file = match &mut self.file {
@@ -86,7 +86,7 @@ impl Spool {
 
     /// The first entry, which stays.
     #[inline]
-    pub fn front(&mut self) -> Result<Option<(&[u8], &RawDocument)>> {
+    pub(super) fn front(&mut self) -> Result<Option<(&[u8], &RawDocument)>> {
         if self.reading.is_empty() {
             self.load()?;
         }
@@ -101,7 +101,7 @@ impl Spool {
 
     /// Drops the entry that [`Spool::front`] gave.
     #[inline]
-    pub fn advance(&mut self) {
+    pub(super) fn advance(&mut self) {
         let length =
             self.loaded().map_or(0, |(key, document)| size_of::<u32>() + key.len() + document.as_bytes().len());
         self.reading.advance(length);
@@ -139,7 +139,7 @@ impl Spool {
         self.reading.is_empty() && self.blocks.is_empty() && self.writing.is_empty()
     }
 
-    pub fn memory_bytes(&self) -> usize {
+    pub(super) fn memory_bytes(&self) -> usize {
         let held = |block: &Block| if let Block::Memory(bytes) = block { bytes.len() } else { 0 };
         self.reading.len() + self.blocks.iter().map(held).sum::<usize>() + self.writing.len()
     }
