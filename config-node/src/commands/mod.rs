@@ -11,6 +11,7 @@ mod reports;
 mod settings;
 mod sharding;
 mod shards;
+mod steering;
 mod temporaries;
 
 pub use chunks::{Cause, mergeable_runs};

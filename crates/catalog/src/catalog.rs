@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use shardine_wire::group::GroupId;
 use shardine_wire::{ClusterTime, Result, bail, error};
 
-use crate::{Collection, Namespace, Settings, Views, Zones};
+use crate::{Collection, Namespace, Settings, Steering, Views, Zones};
 
 /// Never used twice within a cluster. Record ids carry it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub struct Cluster {
     pub databases: BTreeMap<String, Database>,
     pub zones: BTreeMap<Namespace, Zones>,
     pub settings: Settings,
+    /// By the hash of a query shape.
+    pub steering: BTreeMap<String, Steering>,
 }
 
 impl Cluster {

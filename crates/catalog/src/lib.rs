@@ -17,7 +17,7 @@ pub use bound::{Bound, Span};
 pub use catalog::{Catalog, CatalogUpdate, Cluster, Database, Shard, ShardId};
 pub use chunk_map::{Chunk, ChunkMap, ChunkVersion};
 pub use collection::{Collection, CollectionId, CollectionSpec, Policy};
-pub use index::{Index, IndexChange, IndexId};
+pub use index::{Index, IndexChange, IndexId, Steering};
 pub use namespace::{Namespace, check_database_name, is_internal_database};
 pub use options::{Cap, Clustering, CollectionOptions};
 pub use settings::{ActiveWindow, Settings};

@@ -134,6 +134,7 @@ requests! {
         131: admin::Merge => (),
         132: admin::Move => (),
         133: admin::ClearJumbo => (),
+        139: read::Steer => (),
         140: admin::SetSettings => (),
         141: admin::SetPolicy => (),
         142: admin::SetShardZone => (),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use shardine_catalog::{CollectionId, IndexId};
+use shardine_catalog::{CollectionId, IndexId, Steering};
 use shardine_query::{Context, Direction, KeyRange};
 use shardine_wire::{Doc, DocList};
 
@@ -28,6 +28,8 @@ pub enum Hint {
     Natural(Direction),
     /// With the keys that `min` and `max` allow, if either is given.
     Index(IndexId, Option<Box<KeyRange>>),
+    /// The planner is to choose among these and the records, unless they cannot serve the query.
+    Among(Vec<IndexId>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -160,3 +162,7 @@ pub struct Measurement {
     /// How many operations each index has served, and since when, in milliseconds.
     pub index_uses: Vec<(IndexId, u64, i64)>,
 }
+
+/// Tells the config node to set or to remove the steering of some query shapes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Steer(pub Vec<(String, Option<Steering>)>);

@@ -19,6 +19,7 @@ mod path;
 mod pattern;
 mod pipeline;
 mod projection;
+pub mod query_shape;
 mod range;
 mod sort;
 mod storable;

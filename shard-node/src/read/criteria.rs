@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bson::raw::{RawBsonRef, RawDocument};
+use shardine_catalog::IndexId;
 use shardine_protocol::read::{Hint, Selection};
 use shardine_query::{Context, Filter, RangeSet, Sort, lookup};
 use shardine_replica::View;
@@ -32,7 +33,11 @@ impl Criteria {
     }
 
     pub(super) fn hint(&self) -> Option<&Hint> {
-        self.selection.hint.as_ref()
+        self.selection.hint.as_ref().filter(|hint| !matches!(hint, Hint::Among(_)))
+    }
+
+    pub(super) fn allows(&self, index: IndexId) -> bool {
+        !matches!(&self.selection.hint, Some(Hint::Among(allowed)) if !allowed.contains(&index))
     }
 
     pub(super) fn has_order(&self) -> bool {

@@ -12,7 +12,7 @@ use shardine_replica::{Slice, Snapshot, View, blocking};
 use shardine_wire::link::Caller;
 use shardine_wire::{Result, field};
 
-use super::plan::{Entries, Entry, Plan, Walk};
+use super::plan::{Entries, Entry, Plan, Walk, write_distance_key};
 use super::{Criteria, Source};
 use crate::shard::Deadline;
 use crate::store::{Collection, layout};
@@ -293,7 +293,8 @@ impl Match<'_> {
             if let Some((distance, _)) =
                 criteria.filter.near().map(|near| near.nearest(self.document)).transpose()?.flatten()
             {
-                out.extend(distance.to_bits().to_be_bytes().iter().chain(self.position));
+                write_distance_key(distance, self.document, out);
+                out.extend_from_slice(self.position);
             }
             return Ok(());
         };

@@ -34,8 +34,8 @@ pub fn parse_aggregate(call: &mut Call<'_>) -> Result<Aggregation> {
     {
         bail!(TypeMismatch, "the field 'aggregate.{name}' cannot be null");
     }
-    let arguments = &mut call.arguments;
-    let (stages, hint) = (arguments.required("pipeline", Arguments::documents)?, GivenHint::take_from(arguments)?);
+    let (hint, arguments) = (GivenHint::take_for_read(call)?, &mut call.arguments);
+    let stages = arguments.required("pipeline", Arguments::documents)?;
     let (cursor, is_explained) = (take_cursor(arguments)?, arguments.strict_flag("explain")?);
     let bypasses_validation = arguments.flag("bypassDocumentValidation")?;
     let mut context = arguments.query_context(true)?;

@@ -14,7 +14,7 @@ use shardine_wire::{Doc, Error, Result, bail, error, field, fields};
 use super::{Reply, aggregate, find, number, writes};
 use crate::router::arguments::Arguments;
 use crate::router::call::{Call, Common};
-use crate::router::read::{Read, Tally, ranges_for};
+use crate::router::read::{GivenHint, Read, Tally, ranges_for};
 use crate::router::routing::{Lane, Patience, may_resend, route};
 use crate::router::views::COMPATIBLE_VERSION;
 use crate::router::write::Task;
@@ -201,6 +201,7 @@ impl ShardReport {
             "serverInfo": { "host": self.shard.address(), "version": COMPATIBLE_VERSION },
             "namespace": read.namespace.as_str(),
             "parsedQuery": &read.plan.filter,
+            "indexFilterSet": matches!(read.hint, Some(GivenHint::Among(_))),
         };
         fields(&self.plans).for_each(|(name, plans)| planner.append(name, plans));
         planner

@@ -12,9 +12,9 @@ use crate::router::concerns::Consistency;
 use crate::router::read::{CursorOptions, GivenHint, Read};
 
 pub fn parse_find(call: &mut Call) -> Result<(Read, CursorOptions)> {
-    let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
+    let (namespace, hint, arguments) = (call.namespace()?, GivenHint::take_for_read(call)?, &mut call.arguments);
     let (filter, projection) = (arguments.filter("filter")?.unwrap_or_default(), arguments.document("projection")?);
-    let (mut sort, mut hint) = (arguments.document("sort")?, GivenHint::take_with_bounds(arguments)?);
+    let (mut sort, mut hint) = (arguments.document("sort")?, hint);
     if let Some(natural) = sort.as_deref().map(GivenHint::natural).transpose()?.flatten() {
         (sort, hint) = (None, Some(natural));
     }
@@ -75,8 +75,8 @@ pub async fn find(mut call: Call<'_>) -> Reply {
 
 /// Also returns how many of the counted documents to skip.
 pub fn parse_count(call: &mut Call) -> Result<(Read, u64)> {
-    let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
-    let (filter, hint) = (arguments.document("query")?.unwrap_or_default(), GivenHint::take_from(arguments)?);
+    let (namespace, hint, arguments) = (call.namespace()?, GivenHint::take_for_read(call)?, &mut call.arguments);
+    let filter = arguments.document("query")?.unwrap_or_default();
     let skip = arguments.count("skip")?.unwrap_or(0);
     let whole = |limit| {
         let code = if is_number(limit) && as_i64(limit).is_none() { Code::FailedToParse } else { Code::BadValue };
@@ -106,9 +106,8 @@ pub async fn count(mut call: Call<'_>) -> Reply {
 }
 
 pub fn parse_distinct(call: &mut Call) -> Result<Read> {
-    let (namespace, arguments) = (call.namespace()?, &mut call.arguments);
+    let (namespace, hint, arguments) = (call.namespace()?, GivenHint::take_for_read(call)?, &mut call.arguments);
     let (path, filter) = (arguments.required("key", Arguments::text)?, arguments.document("query")?);
-    let hint = GivenHint::take_from(arguments)?;
     let mut context = arguments.query_context(false)?;
     arguments.finish_refusing(&["rawData"])?;
     let plan = SplitPipeline::distinct(filter.unwrap_or_default(), path, &mut context)?;

@@ -24,7 +24,7 @@ use shardine_wire::Result;
 
 use super::call::Call;
 use super::reply::number;
-pub use indexes::statistics_stage as index_statistics;
+pub use indexes::{settings_stage, statistics_stage as index_statistics, steered_hint};
 pub use stable_api::check_stable;
 
 /// A reply without its `ok`.

@@ -8,6 +8,8 @@ use shardine_wire::{Doc, Error, Result, bail, error, field, fields};
 
 use crate::router::Router;
 use crate::router::arguments::Arguments;
+use crate::router::call::Call;
+use crate::router::commands::steered_hint;
 
 /// A hint as the client wrote it.
 #[derive(Clone)]
@@ -17,6 +19,8 @@ pub enum GivenHint {
     Key(Doc),
     /// An index, with the `min` and the `max` of a `find`.
     Within(Box<GivenHint>, Option<Doc>, Option<Doc>),
+    /// The indexes that query settings or an index filter allow. Those that do not exist are passed over.
+    Among(Vec<GivenHint>),
 }
 
 impl GivenHint {
@@ -33,8 +37,18 @@ impl GivenHint {
         })
     }
 
+    /// The hint of a read, which gives way to the steering of its shape unless it has bounds. That may reject the read.
+    pub fn take_for_read(call: &mut Call) -> Result<Option<GivenHint>> {
+        let is_find = call.arguments.context == "find";
+        let own = if is_find { GivenHint::take_with_bounds } else { GivenHint::take_from }(&mut call.arguments)?;
+        Ok(match (steered_hint(call)?, own) {
+            (None, own) | (_, own @ Some(GivenHint::Within(..))) => own,
+            (steered, _) => steered,
+        })
+    }
+
     /// Also takes `min` and `max`.
-    pub fn take_with_bounds(arguments: &mut Arguments) -> Result<Option<GivenHint>> {
+    fn take_with_bounds(arguments: &mut Arguments) -> Result<Option<GivenHint>> {
         let (hint, mut limit) = (GivenHint::take_from(arguments)?, |name| arguments.filter(name));
         match (hint, limit("min")?.filter(|min| !min.is_empty()), limit("max")?.filter(|max| !max.is_empty())) {
             (hint, None, None) => Ok(hint),
@@ -73,6 +87,9 @@ impl GivenHint {
         let mut named = collection.spec.indexes.iter().filter(|index| !index.hidden && self.names(index));
         Ok(match (self, named.next()) {
             (GivenHint::Natural(direction), _) => Some(Hint::Natural(*direction)),
+            (GivenHint::Among(_), first) => {
+                Some(Hint::Among(first.into_iter().chain(named).map(|index| index.id).collect()))
+            }
             (_, Some(_)) if named.next().is_some() => {
                 bail!(IndexNotFound, "several indexes have the hint's key: name one")
             }
@@ -89,6 +106,7 @@ impl GivenHint {
             GivenHint::Name(name) => index.name == *name,
             GivenHint::Key(key) => index.has_key(key),
             GivenHint::Within(hint, ..) => hint.names(index),
+            GivenHint::Among(hints) => hints.iter().any(|hint| hint.names(index)),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{listing, statistics};
 use crate::router::Router;
 use crate::router::activity::{Shown, current_operations, date_of, session_document};
 use crate::router::arguments::Arguments;
-use crate::router::commands::index_statistics;
+use crate::router::commands::{index_statistics, settings_stage};
 
 /// `None` if the stage is not such a one. `collection` is `None` in an aggregation on the database.
 pub async fn documents(
@@ -42,11 +42,9 @@ pub async fn documents(
         ("$shardedDataDistribution", None, "admin") => statistics::distribution_stage(router, options).await,
         ("$shardedDataDistribution", None, _) => bail!(6789102, "{name} runs on the admin database"),
         ("$indexStats", Some(namespace), _) => index_statistics(router, namespace, options).await,
-        // No plan is cached, and no setting can be made.
+        // No plan is cached.
         ("$planCacheStats", Some(_), _) => options.flag("allHosts").and(options.finish()).map(|()| Vec::new()),
-        ("$querySettings", None, "admin") => {
-            options.flag("showDebugQueryShape").and(options.finish()).map(|()| Vec::new())
-        }
+        ("$querySettings", None, "admin") => settings_stage(router, options).await,
         ("$queryStats", None, "admin") | ("$listSessions", Some(_), "config") => {
             Err(Error::unsupported(format_args!("the stage {name}")))
         }

@@ -2,8 +2,8 @@
 
 use bson::{Document, doc};
 
-use super::{cluster_with, cost_of, finding, ids, index, plan_of, read_across_moves};
-use crate::harness::{Cluster, assert_same, integer};
+use super::{cluster_with, cost_of, failure, finding, ids, index, plan_of, read_across_moves};
+use crate::harness::{Cluster, DATABASE, assert_same, integer};
 
 async fn stocked() -> Cluster {
     let document = |id: i32| {
@@ -84,4 +84,24 @@ async fn min_and_max_bound_the_hinted_index_and_uses_are_counted() {
     let pipeline = [doc! { "$indexStats": {} }, doc! { "$match": { "accesses.ops": { "$gt": 0 } } }];
     let used = cluster.read(doc! { "aggregate": "things", "pipeline": pipeline.to_vec(), "cursor": {} }).await;
     assert_eq!(used.iter().map(|index| index.get_str("name").unwrap()).collect::<Vec<_>>(), ["rare", "rare"]);
+}
+
+#[tokio::test]
+async fn settings_and_filters_steer_the_queries_of_one_shape() {
+    let cluster = stocked().await;
+    let both = |a, b| finding(doc! { "filter": { "a": a, "b": b } });
+    cluster.run(doc! { "planCacheSetFilter": "things", "query": { "b": 0, "a": 0 }, "indexes": ["a"] }).await;
+    assert_eq!(plan_of(&cluster, &both(1, 2)).await, "FETCH(a)");
+    assert_eq!(plan_of(&cluster, &finding(doc! { "filter": { "b": 2 } })).await, "FETCH(b)");
+
+    let example = doc! { "find": "things", "filter": { "a": 0, "b": 0 }, "$db": DATABASE };
+    let hints = doc! { "ns": { "db": DATABASE, "coll": "things" }, "allowedIndexes": ["rare"] };
+    cluster.admin(doc! { "setQuerySettings": &example, "settings": { "indexHints": hints } }).await;
+    assert_eq!(plan_of(&cluster, &both(1, 2)).await, "COLLSCAN");
+    cluster.admin(doc! { "setQuerySettings": &example, "settings": { "reject": true } }).await;
+    assert_eq!(failure(&cluster, both(3, 4)).await, 411);
+
+    cluster.admin(doc! { "removeQuerySettings": example }).await;
+    cluster.run(doc! { "planCacheClearFilters": "things" }).await;
+    assert_eq!(plan_of(&cluster, &both(1, 2)).await, "FETCH(b)");
 }

@@ -2,6 +2,7 @@
 
 mod change;
 mod specification;
+mod steering;
 mod text;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use shardine_query::{
 use shardine_wire::{Doc, Error, Result, bail, fields};
 
 pub use change::IndexChange;
+pub use steering::Steering;
 
 /// Never used twice within a collection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -44,7 +44,13 @@ impl<'a> Planner<'a> {
             }
             Some(Hint::Natural(direction)) => vec![Plan { direction: *direction, ..self.by_records() }],
             Some(Hint::Index(id, _)) => self.hinted(view, *id)?,
-            None => self.rivals(view),
+            _ => match self.rivals(
+                view,
+                self.tables().filter(|table| table.is_none_or(|stored| self.criteria.allows(stored.index.id))),
+            ) {
+                none if none.is_empty() => self.rivals(view, self.tables()),
+                allowed => allowed,
+            },
         };
         if plans.is_empty() {
             bail!(291, "no index can serve the query: $text, $near and a hinted index each need one that fits");
@@ -109,10 +115,10 @@ impl<'a> Planner<'a> {
         self.collection.usable_indexes().filter(|stored| !stored.index.hidden).map(Some).chain([None])
     }
 
-    fn rivals(&self, view: &impl View) -> Vec<Plan> {
+    fn rivals(&self, view: &impl View, tables: impl Tables<'a>) -> Vec<Plan> {
         let filter = &self.criteria.filter;
         let (mut narrow, mut wide) = (Vec::new(), Vec::new());
-        for candidate in self.tables().flat_map(|index| self.serving(filter.whole(), index)) {
+        for candidate in tables.clone().flat_map(|index| self.serving(filter.whole(), index)) {
             let (narrows, is_records) = (candidate.narrows() || filter.near().is_some(), candidate.index.is_none());
             if narrows
                 || is_records
@@ -125,7 +131,7 @@ impl<'a> Planner<'a> {
                 if narrows { &mut narrow } else { &mut wide }.push(plan);
             }
         }
-        narrow.extend(self.by_disjunctions(view, self.tables()));
+        narrow.extend(self.by_disjunctions(view, tables));
         if narrow.is_empty() {
             // The records need no second lookup.
             return Vec::from_iter(

@@ -19,6 +19,7 @@ use shardine_wire::{Result, error};
 use super::Criteria;
 use crate::store::Collection;
 use crate::store::layout::{self, Table};
+pub use nearest::write_distance_key;
 pub use strand::Strand;
 
 pub struct Plan {

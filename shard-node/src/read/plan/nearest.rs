@@ -1,13 +1,14 @@
 //! Walks a geospatial index outward from a point.
 //!
 //! One queue holds tiles, by the least distance within them, and documents, by their own. So when a document comes
-//! first, no unopened tile has a nearer one. An entry's key is made of its distance and its position, and to go on past
+//! first, no unopened tile has a nearer one. An entry's key is made of its distance, its `_id` and its position, and to go on past
 //! one is to walk again, leaving shut the tiles that are nearer throughout.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use shardine_query::{KeyRange, RangeSet, Tile, Tiles};
+use bson::raw::{RawBsonRef, RawDocument};
+use shardine_query::{KeyRange, RangeSet, Tile, Tiles, encode_key, lookup};
 use shardine_replica::{Slice, View};
 use shardine_wire::Result;
 
@@ -20,7 +21,7 @@ const TILE_ENTRIES_MAX: usize = 32;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Queued {
     Tile(usize, Tile),
-    /// A position and its record.
+    /// The key and the value of its entry.
     Document(Vec<u8>, Slice),
 }
 
@@ -31,8 +32,14 @@ struct Search<'a, V> {
     tiles: Tiles<'a>,
     /// By the bits of a distance, which order as it does.
     queue: BinaryHeap<Reverse<(u64, Queued)>>,
-    /// The distance and the position of the last document given out.
-    last: (u64, Vec<u8>),
+    /// The place of the last document given out, which begins with its distance.
+    last: Vec<u8>,
+}
+
+/// What orders documents by distance, and those at one distance in the same way however they are sharded.
+pub fn write_distance_key(distance: f64, document: &RawDocument, out: &mut Vec<u8>) {
+    out.extend(distance.to_bits().to_be_bytes());
+    encode_key(lookup(document, "_id").unwrap_or(RawBsonRef::Null), out);
 }
 
 impl Plan {
@@ -43,11 +50,8 @@ impl Plan {
         tiles: Tiles<'a>,
         after: Option<&[u8]>,
     ) -> Entries<'a> {
-        let last = after
-            .map(layout::split_entry)
-            .and_then(|(distance, position)| Some((u64::from_be_bytes(*distance.first_chunk()?), position.to_vec())));
-        let mut search =
-            Search { plan: self, view, scope, tiles, queue: BinaryHeap::new(), last: last.unwrap_or_default() };
+        let last = after.unwrap_or_default().to_vec();
+        let mut search = Search { plan: self, view, scope, tiles, queue: BinaryHeap::new(), last };
         (0..self.strands.len()).for_each(|strand| search.add_tile(strand, Tile::default()));
         Box::new(std::iter::from_fn(move || search.next().transpose()))
     }
@@ -55,15 +59,14 @@ impl Plan {
 
 impl<V: View> Search<'_, V> {
     fn next(&mut self) -> Result<Option<Entry>> {
-        while let Some(Reverse((distance, queued))) = self.queue.pop() {
+        while let Some(Reverse((_, queued))) = self.queue.pop() {
             match queued {
                 Queued::Tile(strand, tile) => self.open(strand, tile)?,
                 // A document with several keys is queued for each.
-                Queued::Document(position, _) if (distance, &position) <= (self.last.0, &self.last.1) => {}
-                Queued::Document(position, value) => {
-                    let key = self.plan.records.entry_key(&distance.to_be_bytes(), &position).into();
-                    self.last = (distance, position);
-                    return Ok(Some(Entry { strand: 0, key, value }));
+                Queued::Document(key, _) if *layout::suffix(&key) <= *self.last => {}
+                Queued::Document(key, value) => {
+                    self.last = layout::suffix(&key).to_vec();
+                    return Ok(Some(Entry { strand: 0, key: key.into(), value }));
                 }
             }
         }
@@ -71,7 +74,10 @@ impl<V: View> Search<'_, V> {
     }
 
     fn add_tile(&mut self, strand: usize, tile: Tile) {
-        let distances = self.tiles.distances(tile).filter(|(_, greatest)| greatest.to_bits() >= self.last.0);
+        let distances = self
+            .tiles
+            .distances(tile)
+            .filter(|(_, greatest)| greatest.to_bits().to_be_bytes().first_chunk::<8>() >= self.last.first_chunk());
         self.queue.extend(distances.map(|(least, _)| Reverse((least.to_bits(), Queued::Tile(strand, tile)))));
     }
 
@@ -83,8 +89,11 @@ impl<V: View> Search<'_, V> {
         }
         for position in positions.into_iter().filter(|position| self.scope.contains(position)) {
             let record = self.plan.fetch(self.view, &position)?;
-            if let Some((distance, _)) = self.tiles.near.nearest(layout::document_in(&record)?)? {
-                self.queue.push(Reverse((distance.to_bits(), Queued::Document(position, record))));
+            let (document, mut rank) = (layout::document_in(&record)?, Vec::new());
+            if let Some((distance, _)) = self.tiles.near.nearest(document)? {
+                write_distance_key(distance, document, &mut rank);
+                let key = self.plan.records.entry_key(&rank, &position);
+                self.queue.push(Reverse((distance.to_bits(), Queued::Document(key, record))));
             }
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! Creating, listing and dropping indexes.
 
-mod plan_cache;
+mod filters;
+mod settings;
+mod steering;
 
 use bson::raw::{RawBsonRef, cstr};
 use bson::{DateTime, rawdoc};
@@ -17,6 +19,8 @@ use crate::router::call::Call;
 use crate::router::read::Cursor;
 use crate::router::views::census::Census;
 use crate::router::views::config;
+pub use settings::settings_stage;
+pub use steering::steered_hint;
 
 pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
     commands! { false, true:
@@ -24,7 +28,8 @@ pub fn all() -> impl Iterator<Item = (&'static str, Command)> {
         "dropIndexes" | "deleteIndexes" => drop_indexes,
         "listIndexes" => list_indexes,
     }
-    .chain(plan_cache::all())
+    .chain(filters::all())
+    .chain(settings::all())
 }
 
 pub async fn list_indexes(mut call: Call<'_>) -> Reply {
