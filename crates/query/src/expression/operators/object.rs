@@ -10,8 +10,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$objectToArray", Exactly(1), to_array),
     operator("$arrayToObject", Exactly(1), from_array),
     operator("$getField", Custom(parse_get_field), get_field),
-    operator("$setField", Custom(|parser, name, argument| parse_set_field(parser, name, argument, 0)), set_field),
-    operator("$unsetField", Custom(|parser, name, argument| parse_set_field(parser, name, argument, 1)), set_field),
+    operator("$setField", Custom(parse_set_field), set_field),
+    operator("$unsetField", Custom(parse_set_field), set_field),
     operator("$meta", Custom(parse_meta), |call| {
         Ok(call.value(0)?.or_null().as_str().and_then(|name| metadata::read(call.scope.root, name)).into())
     }),
@@ -109,13 +109,15 @@ fn get_field<'a>(call: &Call<'a>) -> Result<Value<'a>> {
     }
 }
 
-/// `$unsetField` skips the first parameter, so its value is missing.
-fn parse_set_field(parser: &mut Parser, name: &str, argument: RawBsonRef, skipped: usize) -> Result<Vec<Node>> {
-    const NAMES: &[(&str, i32)] = &[("value", 4161103), ("field", 4161102), ("input", 4161109)];
-    let signature = parameters(4161100, 4161101, &NAMES[skipped..]);
+/// The arguments are the name, the input and the value, which for `$unsetField` is missing.
+fn parse_set_field(parser: &mut Parser, name: &str, argument: RawBsonRef) -> Result<Vec<Node>> {
+    const FIELD: (&str, i32) = ("field", 4161102);
+    const INPUT: (&str, i32) = ("input", 4161109);
+    let names: &[_] = if name == "$setField" { &[FIELD, ("value", 4161103), INPUT] } else { &[FIELD, INPUT] };
+    let signature = parameters(4161100, 4161101, names);
     let mut nodes = parser.parse_named(name, &signature, argument)?;
-    nodes.rotate_left(1 - skipped);
-    let field = match signature.read(name, argument)?[1 - skipped] {
+    nodes[1..].reverse();
+    let field = match signature.read(name, argument)?[0] {
         Some(RawBsonRef::String(path)) if path.starts_with('$') => {
             bail!(4161108, "{name} takes the name of a field, not a path; a name with '$' needs $literal")
         }
