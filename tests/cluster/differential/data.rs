@@ -72,7 +72,10 @@ impl Generator<'_> {
             0..4 => self.number(),
             4..6 => self.text(),
             6 => Bson::Null,
-            _ => short_value(self.0),
+            // MongoDB's `$lookup` and accumulators turn a stored MinKey or MaxKey into a document.
+            _ => Some(short_value(self.0))
+                .filter(|value| !matches!(value, Bson::MinKey | Bson::MaxKey))
+                .unwrap_or(true.into()),
         }
     }
 

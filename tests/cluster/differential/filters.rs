@@ -23,7 +23,9 @@ impl Generator<'_> {
             6 => doc! { "$gte": self.number(), "$lt": self.number() },
             7 | 8 => doc! { self.pick(&["$in", "$in", "$nin", "$all"]): self.several(0, 3, |it| it.value(1)) },
             9 => doc! { "$exists": self.chance(0.5) },
-            10 => doc! { self.pick(&["$eq", "$ne", comparison]): Bson::Null },
+            10 => {
+                doc! { self.pick(&["$eq", "$ne", comparison]): self.pick(&[Bson::Null, Bson::Null, Bson::MinKey, Bson::MaxKey]) }
+            }
             11 => doc! { "$type": self.pick(&["number", "string", "array", "object", "null", "int", "date"]) },
             12 => doc! { "$size": self.below(3) },
             13 => doc! { "$regex": self.pick(&["^a", "b$", "^A.", "\\d", ""]), "$options": self.pick(&["", "i"]) },

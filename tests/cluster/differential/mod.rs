@@ -92,8 +92,6 @@ impl Case {
             false => format!("{kind}({number:.13e})"),
         };
         match value {
-            // MongoDB's `$lookup` wraps a MinKey or a MaxKey at the top of a local document.
-            Bson::Document(fields) if let Some(key @ (Bson::MinKey | Bson::MaxKey)) = fields.get("") => key.to_string(),
             Bson::Document(fields) => {
                 let mut fields: Vec<_> =
                     fields.iter().map(|(name, value)| format!("{name}: {}", self.describe(value))).collect();
