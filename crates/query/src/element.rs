@@ -136,12 +136,7 @@ pub fn lookup<'a>(document: &'a RawDocument, name: &str) -> Option<RawBsonRef<'a
 pub(crate) fn find<'a>(document: &'a [u8], name: &str) -> Option<Element<'a>> {
     // Names are short, so a loop beats a call to compare them.
     let is_named = |own: &[u8]| own.len() == name.len() && own.iter().zip(name.bytes()).all(|(a, b)| *a == b);
-    for element in Elements(document.get(4..)?) {
-        if is_named(element.name) {
-            return Some(element);
-        }
-    }
-    None
+    Elements(document.get(4..)?).find(|element| is_named(element.name))
 }
 
 /// An array as the document that it is stored as, whose names are its indexes.

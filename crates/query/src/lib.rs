@@ -1,4 +1,4 @@
-//! MongoDB's query language on raw BSON, with no I/O.
+//! MongoDB's query language on raw BSON, with no I/O but the files that large sorts and groups spill to.
 
 mod bounds;
 mod collation;

@@ -88,7 +88,8 @@ impl Generator<'_> {
     }
 
     pub fn fields(&mut self, depth: u32) -> Document {
-        NAMES.iter().filter_map(|name| self.chance(0.7).then(|| (name.to_string(), self.value(depth)))).collect()
+        let present: Vec<_> = NAMES.iter().filter(|_| self.chance(0.7)).collect();
+        present.into_iter().map(|name| (name.to_string(), self.value(depth))).collect()
     }
 
     /// `k` is fit for a shard key. `n`, `s` and `t` each have one type, or are missing.

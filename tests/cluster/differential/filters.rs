@@ -8,6 +8,11 @@ impl Generator<'_> {
     pub fn filter(&mut self, depth: u32) -> Document {
         match self.below(if depth == 0 { 8 } else { 13 }) {
             0..6 => doc! { self.path(): self.condition(depth) },
+            // On a longer path, MongoDB's two engines disagree about these.
+            6 if self.chance(0.2) => {
+                let comparison = self.pick(&["$gt", "$gte", "$lt", "$lte"]);
+                doc! { self.pick(&["a", "b", "k"]): { comparison: self.pick(&[Bson::MinKey, Bson::MaxKey]) } }
+            }
             6 => doc! { self.path(): self.value(1) },
             7 => doc! { self.path(): self.condition(0), self.path(): self.condition(0) },
             8 => doc! { "$expr": self.predicate(1) },
@@ -24,7 +29,7 @@ impl Generator<'_> {
             7 | 8 => doc! { self.pick(&["$in", "$in", "$nin", "$all"]): self.several(0, 3, |it| it.value(1)) },
             9 => doc! { "$exists": self.chance(0.5) },
             10 => {
-                doc! { self.pick(&["$eq", "$ne", comparison]): self.pick(&[Bson::Null, Bson::Null, Bson::MinKey, Bson::MaxKey]) }
+                doc! { self.pick(&["$eq", "$ne", comparison]): Bson::Null }
             }
             11 => doc! { "$type": self.pick(&["number", "string", "array", "object", "null", "int", "date"]) },
             12 => doc! { "$size": self.below(3) },
@@ -43,7 +48,12 @@ impl Generator<'_> {
 
     /// It ends with `_id`, and only one of its fields can meet an array.
     pub fn total_order(&mut self) -> Document {
-        let paths = [self.pick(&["k", "n", "s"]).to_owned(), self.plain_path()];
+        let path = self.plain_path();
+        self.order_by(path)
+    }
+
+    pub fn order_by(&mut self, path: String) -> Document {
+        let paths = [self.pick(&["k", "n", "s"]).to_owned(), path];
         let mut order: Document =
             paths.into_iter().filter_map(|path| self.chance(0.6).then(|| (path, self.direction().into()))).collect();
         order.insert("_id", self.direction());

@@ -11,13 +11,13 @@ impl Generator<'_> {
         let ending = self.below(10);
         stages.extend(match ending {
             0 | 1 => vec![],
-            2 => vec![doc! { "$sort": self.total_order() }],
+            2 => vec![doc! { "$sort": self.shallow_order() }],
             3 => [self.unwind(), doc! { "$match": self.filter(0) }].into(),
             4 => vec![doc! { "$unionWith": { "coll": ITSELF, "pipeline": [{ "$match": self.filter(0) }] } }],
             5 => self.summary(),
             6 => vec![doc! { "$facet": { "count": [{ "$count": "n" }], "page": self.page() } }],
             7 => [self.unwind(), self.group(false)].into(),
-            8 => [doc! { "$sort": self.total_order() }, self.group(true)].into(),
+            8 => [doc! { "$sort": self.shallow_order() }, self.group(true)].into(),
             _ => vec![self.group(false)],
         });
         let reshapes =
@@ -42,9 +42,15 @@ impl Generator<'_> {
         }
     }
 
+    /// By a longer path through arrays, MongoDB sorts some pipelines differently from a `find`.
+    fn shallow_order(&mut self) -> Document {
+        let name = self.name();
+        self.order_by(name.to_owned())
+    }
+
     fn page(&mut self) -> Vec<Document> {
         vec![
-            doc! { "$sort": self.total_order() },
+            doc! { "$sort": self.shallow_order() },
             doc! { "$skip": self.below(5) },
             doc! { "$limit": self.below(20) + 1 },
         ]

@@ -44,6 +44,8 @@ pub(super) enum Signature {
     Exactly(usize),
     Between(usize, usize),
     Variadic,
+    /// Variadic, with its constants taken last as MongoDB takes them: a null operand hides one of the wrong type.
+    Commutative,
     Named(Parameters),
     /// A syntax of its own, or one that binds variables.
     Custom(fn(&mut Parser, &'static str, RawBsonRef) -> Result<Vec<Node>>),

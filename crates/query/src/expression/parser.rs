@@ -107,6 +107,11 @@ impl Parser<'_> {
         let name = operator.name;
         let mut arguments = match &operator.signature {
             Signature::Named(parameters) => self.parse_named(name, parameters, argument)?,
+            Signature::Commutative => {
+                let mut nodes = self.parse_list(argument)?;
+                nodes.sort_by_key(is_constant);
+                nodes
+            }
             Signature::Custom(parse) => parse(self, name, argument)?,
             _ => self.parse_list(argument)?,
         };

@@ -1,8 +1,9 @@
 //! Keys and hashes agree with the order of values.
 
 use bson::raw::{RawBson, RawBsonRef};
+use bson::rawdoc;
 use rand::RngExt;
-use shardine_query::{compare, encode_key, hash_value};
+use shardine_query::{Collation, compare, encode_key, hash_value};
 
 use crate::generator::Generator;
 
@@ -71,4 +72,35 @@ fn equal_values_hash_alike() {
     for pair in values.windows(2).filter(|pair| compare(pair[0], pair[1]).is_eq()) {
         assert_eq!(hash_value(pair[0]), hash_value(pair[1]), "{pair:?}");
     }
+}
+
+#[test]
+fn collated_keys_order_as_values_do_and_none_extends_another() {
+    let texts =
+        ["", "a", "A", "á", "a\u{301}", "ab", "a b", "a-b", "a\0", "ß", "ss", "10", "9", "ch", "d", "ö", "z", "中"];
+    let mut values = values();
+    values.truncate(100);
+    values.extend(texts.iter().flat_map(|text| [RawBson::from(*text), rawdoc! {"a": [*text, 1]}.into()]));
+    let specifications = [
+        rawdoc! {"locale": "en", "strength": 1, "numericOrdering": true},
+        rawdoc! {"locale": "sv", "strength": 5, "caseFirst": "upper"},
+        rawdoc! {"locale": "fr", "strength": 4, "backwards": true, "alternate": "shifted"},
+        rawdoc! {"locale": "es@collation=traditional", "strength": 2, "caseLevel": true},
+    ];
+    for collation in specifications.map(|specification| Collation::parse(&specification).unwrap()) {
+        let keyed: Vec<_> =
+            values.iter().map(RawBson::as_raw_bson_ref).map(|value| (value, collation.key_of(value))).collect();
+        for ((a, a_key), (b, b_key)) in keyed.iter().flat_map(|a| keyed.iter().map(move |b| (a, b))) {
+            assert_eq!(a_key.cmp(b_key), collation.compare(*a, *b), "{collation:?}: {a:?} and {b:?}");
+            assert!(a_key == b_key || !a_key.starts_with(b_key), "{collation:?}: {a:?} and {b:?}");
+        }
+    }
+}
+
+/// Indexes store these, so a library that changed them would make existing indexes wrong.
+#[test]
+fn collated_keys_stay_as_they_were_stored() {
+    let key =
+        |locale: &str| hex::encode(Collation::parse(&rawdoc! {"locale": locale}).unwrap().key_of("Zoë 7中".into()));
+    assert_eq!([key("en"), key("zh")], ["405d47330420fa025c0143960701dc0a00", "40d7c1ad04209c4c0143960701dc0a00"]);
 }

@@ -47,7 +47,7 @@ pub(super) fn chain(input: Input, stages: &[Doc], context: &Context, host: impl 
         let producer: Box<dyn Producer> = match Remote::parse(first, context).transpose()? {
             Some(Remote::Lookup(mut lookup)) => {
                 following = &following[usize::from(following.first().is_some_and(|next| lookup.absorb(next)))..];
-                Box::new(lookup::Joining { lookup, input, host, shared: None })
+                Box::new(lookup::Joining { lookup, input, host, known: Default::default() })
             }
             Some(Remote::GraphLookup(graph)) => Box::new(graph::Searching { graph, input, host }),
             Some(Remote::Union(foreign)) => Box::new(union::Uniting { foreign: Some(foreign), input, host }),

@@ -36,9 +36,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("$rand", Custom(|_, name, argument| Parser::parse_nothing(name, argument, 10065, 3040501)), |_| {
         Ok(rand::random::<f64>().into())
     }),
-    operator("$bitAnd", Variadic, |call| bitwise(call, -1, |left, right| left & right)),
-    operator("$bitOr", Variadic, |call| bitwise(call, 0, |left, right| left | right)),
-    operator("$bitXor", Variadic, |call| bitwise(call, 0, |left, right| left ^ right)),
+    operator("$bitAnd", Commutative, |call| bitwise(call, -1, |left, right| left & right)),
+    operator("$bitOr", Commutative, |call| bitwise(call, 0, |left, right| left | right)),
+    operator("$bitXor", Commutative, |call| bitwise(call, 0, |left, right| left ^ right)),
     operator("$bitNot", Exactly(1), |call| unary(call, |number| bits(call, number, Number::Int32(-1), |a, b| a ^ b))),
 ];
 

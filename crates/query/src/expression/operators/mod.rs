@@ -30,7 +30,7 @@ mod prelude {
     pub(super) use shardine_wire::{Code, Error, Result, bail, error, fields, items};
 
     pub(super) use crate::expression::builder::{ARRAY, Builder, DOCUMENT, check_size, check_text_size};
-    pub(super) use crate::expression::call::Signature::{self, Between, Custom, Exactly, Named, Variadic};
+    pub(super) use crate::expression::call::Signature::{self, Between, Commutative, Custom, Exactly, Named, Variadic};
     pub(super) use crate::expression::call::{
         BAD_VALUE, Call, FAILED_TO_PARSE, OPTIONAL, Operator, TYPE_MISMATCH, operator, or_return_null, parameters,
     };

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("$setUnion", Variadic, |call| {
+    operator("$setUnion", Commutative, |call| {
         combine(call, 17043, |all, next| {
             next.into_iter().for_each(|(key, item)| {
                 all.entry(key).or_insert(item);
             })
         })
     }),
-    operator("$setIntersection", Variadic, |call| {
+    operator("$setIntersection", Commutative, |call| {
         combine(call, 17047, |common, next| common.retain(|key, _| next.contains_key(key)))
     }),
     operator("$setDifference", Exactly(2), difference),

@@ -23,6 +23,7 @@ pub struct Lookup {
     pub foreign: Foreign,
     pub(super) variables: Variables,
     equality: Option<Equality>,
+    is_random: bool,
     into: String,
     /// The `$unwind` that follows, if it is of `into`.
     unwinding: Option<Doc>,
@@ -84,7 +85,8 @@ impl Lookup {
             ("$match", RawBsonRef::Document(filter)) => equality_in(field(filter, "$expr")?, &variables),
             _ => None,
         });
-        Ok(Lookup { foreign, variables, equality, into, unwinding: None })
+        let is_random = foreign.stages.iter().any(|stage| mentions(stage, &|name, _| is_random(name)));
+        Ok(Lookup { foreign, variables, equality, is_random, into, unwinding: None })
     }
 
     /// Takes over the next stage if it unwinds the matches, which then need not fit one document. Says whether it did.
@@ -101,10 +103,19 @@ impl Lookup {
         unwinds
     }
 
-    /// Whether every local document has the same matches.
-    pub fn is_uncorrelated(&self) -> bool {
-        let varies = |stage: &Doc| mentions(stage, &|name, _| is_random(name));
-        self.equality.is_none() && self.variables.0.is_empty() && !self.foreign.stages.iter().any(varies)
+    /// Local documents with the same signature have the same matches. `None` if the pipeline is random.
+    pub fn signature(&self, document: &RawDocument) -> Result<Option<Vec<u8>>> {
+        if self.is_random {
+            return Ok(None);
+        }
+        let mut values = Builder::default();
+        for (name, variable) in &self.variables.0 {
+            values.append_value(name, &variable.evaluate(document)?)?;
+        }
+        if let Some(Equality { local: Local::Path(path), .. }) = &self.equality {
+            for_each_value(document, path, &mut |value| values.append("", value))?;
+        }
+        Ok(Some(values.into_document().into_bytes()))
     }
 
     /// A probe for many local documents, unless the pipeline must start at the collection. It then runs on what the
