@@ -78,6 +78,20 @@ async fn nulls_arrays_and_large_integers_keep_their_meaning_with_any_index() {
 }
 
 #[tokio::test]
+async fn a_search_by_distance_starts_near_and_a_sort_by_its_distance_starts_far() {
+    let cluster = cluster_with([3, 0, 4, 1, 2].map(|east| doc! { "place": [east, 0] })).await;
+    for name in LAYOUTS {
+        cluster.index(name, doc! { "place": "2dsphere" }).await;
+        let mut pipeline = vec![doc! { "$geoNear": { "near": { "type": "Point", "coordinates": [0, 0] } } }];
+        for ids in [bson!([1, 3, 4, 0, 2]), bson!([2, 0, 4, 3, 1])] {
+            let found = cluster.read(doc! { "aggregate": name, "pipeline": &pipeline, "cursor": {} }).await;
+            assert_eq!(column(&found, "_id"), ids, "{name}");
+            pipeline.push(doc! { "$sort": { "distance": { "$meta": "geoNearDistance" } } });
+        }
+    }
+}
+
+#[tokio::test]
 async fn writes_find_their_document_and_their_item() {
     let items =
         |first_is_due: bool| doc! { "items": [{ "due": first_is_due, "n": 1 }, { "due": true, "n": 1 }], "open": true };

@@ -1,12 +1,15 @@
 //! Sort orders, as keys: shards sort by them and the router merges by them, comparing only bytes.
 
-use bson::raw::{RawBsonRef, RawDocument};
+use bson::raw::{CStr, RawBsonRef, RawDocument, RawDocumentBuf, cstr};
+use bson::rawdoc;
 use shardine_wire::{Code, Result, bail, error, field, fields};
 
 use crate::key_field::{KEY_FIELDS_MAX, KeyField, KeyKind, for_each_key, write_key, write_single_key};
 use crate::path::check_field_path;
 use crate::value::{is_number, rounded};
 use crate::{Collation, Context, Expression, metadata};
+
+const NEAREST_FIRST: &CStr = cstr!("$nearestFirst");
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sort {
@@ -15,6 +18,11 @@ pub struct Sort {
 }
 
 impl Sort {
+    /// The order of a search by distance. A client's sort by that distance has the farthest first.
+    pub fn nearest_first() -> RawDocumentBuf {
+        RawDocumentBuf::from_iter([(NEAREST_FIRST, rawdoc! { "$meta": "geoNearDistance" })])
+    }
+
     pub fn parse(specification: &RawDocument, context: &Context) -> Result<Sort> {
         let mut sort = Sort { fields: Vec::new(), collation: context.collation.clone() };
         for (path, direction) in fields(specification) {
@@ -23,7 +31,7 @@ impl Sort {
                 (_, Some(1)) => KeyKind::Ascending,
                 (_, Some(-1)) => KeyKind::Descending,
                 (RawBsonRef::Document(meta), _) if fields(meta).next().is_some_and(|(name, _)| name == "$meta") => {
-                    sort.fields.push(by_metadata(meta)?);
+                    sort.fields.push(by_metadata(path, meta)?);
                     continue;
                 }
                 (RawBsonRef::Document(_), _) => bail!(17312, "the sort order of '{path}' cannot be an expression"),
@@ -69,15 +77,15 @@ impl Sort {
     }
 }
 
-/// The greatest comes first, as suits a score, except for distances.
-fn by_metadata(meta: &RawDocument) -> Result<KeyField> {
+/// The greatest comes first, as suits a score, except in `$geoNear`'s own sort.
+fn by_metadata(label: &str, meta: &RawDocument) -> Result<KeyField> {
     if fields(meta).count() > 1 {
         bail!(FailedToParse, "a sort by $meta takes no other field");
     }
     match field(meta, "$meta").and_then(RawBsonRef::as_str) {
         Some(name @ ("textScore" | "geoNearDistance" | "randVal" | "score" | "searchScore" | "vectorSearchScore")) => {
             Expression::parse(meta.into(), &Context::default())?;
-            let kind = if name == "geoNearDistance" { KeyKind::Ascending } else { KeyKind::Descending };
+            let kind = if label == NEAREST_FIRST.as_str() { KeyKind::Ascending } else { KeyKind::Descending };
             Ok(KeyField { path: format!("{}.{name}", metadata::FIELD), kind })
         }
         _ => bail!(31138, "this $meta cannot be sorted by"),

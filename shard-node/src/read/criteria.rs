@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use bson::raw::{RawBsonRef, RawDocument};
 use shardine_catalog::IndexId;
 use shardine_protocol::read::{Hint, Selection};
-use shardine_query::{Context, Filter, RangeSet, Sort, lookup};
+use shardine_query::{Context, Filter, RangeSet, Sort};
 use shardine_replica::View;
-use shardine_wire::{Result, fields};
+use shardine_wire::Result;
 
 use super::plan::{Plan, Planner};
 use crate::store::Collection;
@@ -23,7 +22,7 @@ pub struct Criteria {
 impl Criteria {
     pub fn compile(selection: Selection) -> Result<Arc<Criteria>> {
         let filter = Filter::parse(&selection.filter, &selection.context)?;
-        let sort = selection.sort.as_deref().filter(|sort| filter.near().is_none() || !is_by_distance(sort));
+        let sort = selection.sort.as_deref().filter(|sort| filter.near().is_none() || **sort != *Sort::nearest_first());
         let sort = sort.map(|sort| Sort::parse(sort, &selection.context)).transpose()?;
         Ok(Arc::new(Criteria { has_text: filter.has_text(), filter, sort, selection }))
     }
@@ -52,11 +51,4 @@ impl Criteria {
     pub fn plan(&self, view: &impl View, collection: &Collection, scope: &RangeSet, is_limited: bool) -> Result<Plan> {
         self.planner(collection, scope, is_limited).choose(view).inspect(|plan| plan.count_use(collection))
     }
-}
-
-fn is_by_distance(sort: &RawDocument) -> bool {
-    let metadata = |order: RawBsonRef<'_>| {
-        order.as_document().and_then(|order| lookup(order, "$meta")) == Some("geoNearDistance".into())
-    };
-    fields(sort).map(|(_, order)| metadata(order)).eq([true])
 }

@@ -55,7 +55,7 @@ fn tree(selector: &Selector, criteria: &Criteria, collection: &Collection, work:
         stage = above(rawdoc! { "stage": if is_flat { "GEO_NEAR_2D" } else { "GEO_NEAR_2DSPHERE" } }, stage);
     }
     if !plan.is_sorted {
-        let by_distance = || rawdoc! { "distance": { "$meta": "geoNearDistance" } }.into();
+        let by_distance = || shardine_query::Sort::nearest_first().into();
         stage = above(
             rawdoc! { "stage": "SORT", "sortPattern": &work.selection.sort.clone().unwrap_or_else(by_distance) },
             stage,

@@ -48,7 +48,7 @@ pub(super) fn expand(argument: RawBsonRef, context: &Context) -> Result<Vec<Doc>
     operand.append(cstr!("search"), search);
     Near::parse_stage((&operand).into())?;
     query.append(<&CStr>::try_from(STAGE_OPERATOR)?, operand);
-    let selecting = [rawdoc! { "$match": query }, rawdoc! { "$sort": { "distance": { "$meta": "geoNearDistance" } } }];
+    let selecting = [rawdoc! { "$match": query }, rawdoc! { "$sort": crate::Sort::nearest_first() }];
     Ok(selecting.into_iter().map(Doc::from).chain(outputs).collect())
 }
 
